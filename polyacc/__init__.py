@@ -1,0 +1,1 @@
+"""A polyhedral compiler from plain Python and C loops to GPU kernels."""

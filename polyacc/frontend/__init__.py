@@ -1,0 +1,1 @@
+"""Source to loop IR, with all typing done."""

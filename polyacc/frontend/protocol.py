@@ -1,0 +1,36 @@
+"""What the rest of polyacc needs from a front end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from polyacc.ir import Function
+
+
+@dataclass(frozen=True, slots=True)
+class BoundCall:
+    """A call's arguments, matched to the parameters of the function that serves them."""
+
+    #: The very same object for as long as the arguments' types and all else that it was made from hold.
+    function: Function
+    #: A Python number within its type's range for each scalar parameter, by name.
+    scalars: Mapping[str, int | float]
+    #: For each array parameter, by name, a view of the argument with the parameter's rank, whose items have
+    #: the size of its type. An argument that is not NumPy's (a device array) gives a view of its own kind.
+    arrays: Mapping[str, Any]
+
+
+class Source(Protocol):
+    """One function of the user's."""
+
+    @property
+    def name(self) -> str: ...
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
+        """Raises CompileError for the source; TypeError, ValueError or OverflowError, naming an argument."""
+
+    @property
+    def reference(self) -> Callable[..., Any] | None:
+        """The function as plain Python, where it is written in Python."""

@@ -1,0 +1,162 @@
+"""Statements: those of the loop IR, then those that only kernels and host programs have."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from polyacc.ir.expressions import Array, Expr, Load, Place, Var
+from polyacc.ir.operations import Op
+from polyacc.ir.source import NOWHERE, Fault, Position
+
+
+@dataclass(frozen=True, slots=True)
+class _Located:
+    position: Position = field(default=NOWHERE, compare=False, repr=False, kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Assign(_Located):
+    """`target = value`, of one type. A variable needs no declaration, and is assigned before it is read."""
+
+    target: Place
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Update(_Located):
+    """`target = target op value`, done in `value`'s type and converted back. The model makes these."""
+
+    target: Place
+    op: Op
+    value: Expr
+    #: `value op target` instead, which differs for MIN and MAX once there is a NaN.
+    flipped: bool = False
+    #: In a kernel: indivisible, among all its threads.
+    atomic: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class If(_Located):
+    condition: Expr
+    then: Body
+    otherwise: Body = ()
+
+
+@dataclass(frozen=True, slots=True)
+class For(_Located):
+    """Python's loop over `range(start, stop, step)`: the three are evaluated once, and `step` is not 0.
+
+    All have type INDEX. Nothing assigns the counter, and it has no value after the loop.
+    """
+
+    counter: Var
+    start: Expr
+    stop: Expr
+    step: Expr
+    body: Body
+    #: In a kernel: unrolling would only cost registers and compile time.
+    keep_rolled: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class While(_Located):
+    condition: Expr
+    body: Body
+
+
+@dataclass(frozen=True, slots=True)
+class Block(_Located):
+    """A body that `Exit` can leave. It spells break, continue, return and a forward goto."""
+
+    label: str
+    body: Body
+
+
+@dataclass(frozen=True, slots=True)
+class Exit(_Located):
+    """Goes to the end of the nearest enclosing block with this label."""
+
+    label: str
+
+
+@dataclass(frozen=True, slots=True)
+class Check(_Located):
+    """Raises unless the condition holds. In a kernel that records the fault and ends the thread."""
+
+    condition: Expr
+    fault: Fault
+
+
+@dataclass(frozen=True, slots=True)
+class Allocate(_Located):
+    """Makes a dense array, of unspecified contents, that lives to the end of the enclosing body.
+
+    In a host program it is in the target's memory. In a kernel it is private, and its shape is constant.
+    """
+
+    array: Array
+
+
+@dataclass(frozen=True, slots=True)
+class LoadPack(_Located):
+    """Reads neighbours in memory, from `first` on, in one access of at most 16 bytes aligned to its size."""
+
+    targets: tuple[Var, ...]
+    first: Load
+
+
+@dataclass(frozen=True, slots=True)
+class StorePack(_Located):
+    """The counterpart of `LoadPack`."""
+
+    first: Load
+    values: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Barrier(_Located):
+    """Waits for the block's threads, or for the lanes of this warp in a uint32 mask, and orders memory."""
+
+    lanes: Expr | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Shuffle(_Located):
+    """`target` gets the `value`, of any type, of lane `own lane ^ distance`. All of `lanes` take part."""
+
+    target: Var
+    value: Expr
+    distance: Expr
+    lanes: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Launch(_Located):
+    """Runs a kernel on the host's variables and arrays that have its parameters' names.
+
+    `grid` and `block` are (x, y, z), each at least 1 and within CUDA's limits.
+    """
+
+    kernel: str
+    grid: tuple[Expr, ...]
+    block: tuple[Expr, ...]
+
+
+Stmt: TypeAlias = (
+    Assign
+    | Update
+    | If
+    | For
+    | While
+    | Block
+    | Exit
+    | Check
+    | Allocate
+    | LoadPack
+    | StorePack
+    | Barrier
+    | Shuffle
+    | Launch
+)
+Body: TypeAlias = tuple[Stmt, ...]
