@@ -18,8 +18,14 @@ def compile_variant(function: Function, values: Values, same: Mapping[str, str],
     for ordered code, no other array that is written shares memory with itself or another.
     """
     verify_function(function)
-    parameters = (*function.arrays, *function.inputs)
-    program = Program(function.name, parameters, function.body, (), function.results, may_overlap=True)
+    program = Program(
+        function.name,
+        (*function.arrays, *function.inputs),
+        function.body,
+        (),
+        function.results,
+        may_overlap=True,
+    )
     written = walk.written_by(function.body)
     transfers = tuple(Transfer(array.name, build.TRUE, array in written) for array in function.arrays)
     return Variant(program, (), transfers, True, "the function is compiled in order")

@@ -64,12 +64,12 @@ def negate(condition: Expr) -> Expr:
 
 def all_of(conditions: Iterable[Expr]) -> Expr:
     """Python's `and`: stops at the first that fails."""
-    return functools.reduce(lambda a, b: select(a, b, FALSE), conditions, TRUE)
+    return functools.reduce(lambda a, b: select(a, b, FALSE), conditions, as_expr(TRUE))
 
 
 def any_of(conditions: Iterable[Expr]) -> Expr:
     """Python's `or`: stops at the first that holds."""
-    return functools.reduce(lambda a, b: select(a, TRUE, b), conditions, FALSE)
+    return functools.reduce(lambda a, b: select(a, TRUE, b), conditions, as_expr(FALSE))
 
 
 def fold(expr: Expr) -> Expr:
