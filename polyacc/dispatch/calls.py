@@ -1,0 +1,150 @@
+"""Works out what matters about a call's arguments, and remembers it for calls of the same kind."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from polyacc.dispatch.variants import Variants
+from polyacc.frontend.protocol import BoundCall
+from polyacc.ir import Function, Var, walk
+from polyacc.ir.evaluate import Values
+from polyacc.options import Options
+from polyacc.runtime.arrays import DeviceArray, Storage
+from polyacc.runtime.placement import Placement, place, usage_of
+from polyacc.runtime.views import View, geometry_key
+
+if TYPE_CHECKING:
+    from polyacc.dispatch.routing import Route
+
+#: For one function. The oldest goes first.
+MAX_SIGNATURES = 64
+#: For one signature. One that is dropped costs a new look at the arrays, but no compile.
+MAX_GEOMETRIES = 256
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+
+class Signature:
+    """What is known of a function for one set of argument types."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.usage = usage_of(function)
+        self.has_loop = walk.has_loop(function.body)
+        self.variants = Variants(function)
+        scalars = [item for item in function.parameters if isinstance(item, Var)]
+        strides = walk.variables(*(stride for array in function.arrays for stride in array.strides))
+        #: The scalars that a guard can read.
+        self.integers = [scalar.name for scalar in scalars if not scalar.type.is_float]
+        #: The scalars that a declared layout depends on.
+        self.pitches = [scalar.name for scalar in scalars if scalar in strides]
+        self.geometries: dict[tuple[object, ...], Geometry] = {}
+
+
+@dataclass(slots=True)
+class Geometry:
+    """What is known of the calls whose arrays have the same shapes, layouts and overlap."""
+
+    placement: Placement
+    on_host: Placement | None = None
+    #: What the latest call's route depended on, and the route.
+    latest: tuple[object, Route] | None = None
+    #: How the compiler failed on such a call, so that it is not tried again.
+    failure: str | None = None
+
+
+@dataclass(slots=True)
+class Call:
+    signature: Signature
+    geometry: Geometry
+    options: Options
+    scalars: Values
+    #: A device array is here by its geometry alone.
+    views: Mapping[str, View]
+    #: Those of the device arrays.
+    storages: Mapping[str, Storage]
+
+    @property
+    def function(self) -> Function:
+        return self.signature.function
+
+    @property
+    def values(self) -> Values:
+        """Of `function.inputs`, as code for the target sees them."""
+        return {**self.scalars, **self.geometry.placement.values}
+
+    @property
+    def same(self) -> Mapping[str, str]:
+        return self.geometry.placement.same
+
+    def placement_on_host(self) -> Placement:
+        if self.geometry.on_host is None:
+            self.geometry.on_host = place(self.signature.usage, self.scalars, self.views, self.views)
+        return self.geometry.on_host
+
+
+class Signatures:
+    """Those that one function of the user's has been called with."""
+
+    def __init__(self) -> None:
+        #: By the identity of the function, which the signature keeps alive.
+        self._known: dict[int, Signature] = {}
+
+    def examine(self, bound: BoundCall, options: Options) -> Call:
+        function, scalars = bound.function, bound.scalars
+        signature = self._known.get(id(function)) or _remember(
+            self._known, id(function), Signature(function), MAX_SIGNATURES
+        )
+        views, storages = _unwrap(bound.arrays)
+        key = (
+            options.target,
+            *storages,
+            *geometry_key(views.values()),
+            *map(scalars.__getitem__, signature.pitches),
+        )
+        geometry = signature.geometries.get(key)
+        if geometry is None:
+            placement = _place(signature, scalars, views, storages, options)
+            geometry = _remember(signature.geometries, key, Geometry(placement), MAX_GEOMETRIES)
+        return Call(signature, geometry, options, scalars, views, storages)
+
+
+def _unwrap(arrays: Mapping[str, Any]) -> tuple[dict[str, View], dict[str, Storage]]:
+    views, storages = {}, {}
+    for name, array in arrays.items():
+        if type(array) is np.ndarray:
+            views[name] = array
+        elif isinstance(array, DeviceArray):
+            views[name], storages[name] = array.geometry, array.storage
+        else:
+            views[name] = np.asarray(array)
+    return views, storages
+
+
+def _place(
+    signature: Signature,
+    scalars: Values,
+    views: Mapping[str, View],
+    storages: Mapping[str, Storage],
+    options: Options,
+) -> Placement:
+    if options.target == "cpu":
+        return place(signature.usage, scalars, views, views)
+    placement = place(signature.usage, scalars, views, storages)
+    if any(slot.name in storages for packing in placement.packings for slot in packing.slots):
+        # Packing happens on the host, and may take along other arrays of the same storage.
+        return place(signature.usage, scalars, views, ())
+    return placement
+
+
+def _remember(cache: dict[_Key, _Value], key: _Key, value: _Value, limit: int) -> _Value:
+    """Gives the value of whichever thread came first."""
+    value = cache.setdefault(key, value)
+    for old in list(cache)[:-limit] if len(cache) > limit else ():
+        cache.pop(old, None)
+    return value

@@ -1,0 +1,132 @@
+"""The course of a call: bind, route, stage the arrays, run, and fall back where that is needed."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from time import perf_counter
+from typing import Any
+
+from polyacc.codegen.code import Instrumentation
+from polyacc.dispatch import routing
+from polyacc.dispatch.calls import Call, Signatures
+from polyacc.dispatch.profiling import Profile
+from polyacc.dispatch.results import exception_for, returned_value
+from polyacc.dispatch.routing import Route
+from polyacc.errors import PerformanceWarning
+from polyacc.frontend.protocol import Source
+from polyacc.ir import REDO_IN_ORDER, source_name
+from polyacc.options import Options, Target
+from polyacc.runtime import cuda
+from polyacc.runtime.memory import SimulatedMemory
+from polyacc.runtime.outcome import Outcome
+from polyacc.runtime.staging import Stage
+from polyacc.settings import Settings
+
+_SIMULATED = SimulatedMemory()
+
+
+class Dispatcher:
+    def __init__(self, source: Source, settings: Settings) -> None:
+        self.source = source
+        self.settings = settings
+        self._signatures = Signatures()
+        self._warned: set[str] = set()
+
+    @cached_property
+    def options(self) -> Options:
+        """Found at the first call, so that defining a function leaves the driver alone."""
+        settings = self.settings
+        if settings.ordered or settings.disabled:
+            return replace(self.options_for("cpu"), ordered=True)
+        if settings.target == "auto":
+            return self.options_for("cuda" if cuda.find_device() else "cpu")
+        return self.options_for(settings.target)
+
+    def options_for(self, target: Target, arch: str | None = None) -> Options:
+        settings = self.settings
+        options = Options(target, exact=settings.exact, ftz=settings.ftz, tiny_tiles=settings.tiny_tiles)
+        if arch is None and target == "cuda" and (gpu := cuda.find_device()):
+            arch = gpu.arch
+        return options if arch is None else replace(options, arch=arch)
+
+    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options | None = None) -> Call:
+        return self._signatures.examine(self.source.bind(args, kwargs), options or self.options)
+
+    def run(self, call: Call, profile: Profile | None = None) -> Any:
+        instrumentation = Instrumentation.NONE
+        if call.options.target == "sim" and (self.settings.checked or profile):
+            instrumentation = Instrumentation.CHECKED if self.settings.checked else Instrumentation.COUNTERS
+        outcome = self._attempt(call, self._route(call, instrumentation), instrumentation, profile)
+        if outcome.raised and (fault := outcome.raised.fault).kind == REDO_IN_ORDER:
+            route = routing.in_order(call, f"{fault.message} ({fault.position})")
+            outcome = self._attempt(call, route, instrumentation, profile)
+        if outcome.raised:
+            raise exception_for(outcome.raised)
+        return returned_value(call.signature.function, outcome.results)
+
+    def warn(self, call: Call, text: str) -> None:
+        """Once for each text; under `strict`, an error every time."""
+        position = call.function.position
+        message = f"{self.source.name}() {text}"
+        if self.settings.strict:
+            raise PerformanceWarning(f"{position}: {message}")
+        if text not in self._warned:
+            warnings.warn_explicit(message, PerformanceWarning, position.file, position.line)
+            self._warned.add(text)
+
+    def _route(self, call: Call, instrumentation: Instrumentation) -> Route:
+        key = (instrumentation, *map(call.scalars.__getitem__, call.signature.integers))
+        latest = call.geometry.latest
+        if latest and latest[0] == key:
+            return latest[1]
+        if call.options.target == "cuda":
+            cuda.open_device()
+        route = routing.choose(call, lambda build: build.load(instrumentation), self.settings.debug)
+        call.geometry.latest = key, route
+        return route
+
+    def _attempt(
+        self, call: Call, route: Route, instrumentation: Instrumentation, profile: Profile | None
+    ) -> Outcome:
+        """Unless it succeeds, the arrays are put back as far as the variant asks."""
+        target = route.build.options.target
+        if route.reason and call.signature.has_loop:
+            self.warn(call, f"runs in order on one CPU core: {route.reason}")
+        elif call.storages and target != "cuda":
+            self._warn_of_copies(call)
+        executable, module = route.build.load(instrumentation)
+        gpu = cuda.open_device() if module else None
+        stage = Stage(call.views, _SIMULATED if target == "sim" else gpu)
+        started = perf_counter()
+        stage.load(route.transfers, call.storages, gpu)
+        values = {**call.scalars, **route.placement.values, **route.transfers.untouched, **stage.addresses}
+        buffers = stage.buffers() if target == "sim" and instrumentation is Instrumentation.CHECKED else None
+        staged = perf_counter()
+        try:
+            outcome = executable.run(values, cuda.Session(gpu, module) if gpu and module else None, buffers)
+            if gpu:
+                gpu.synchronize()
+        except BaseException:
+            stage.roll_back()
+            raise
+        ran = perf_counter()
+        if outcome.raised:
+            stage.roll_back()
+        else:
+            stage.commit()
+        if profile:
+            profile.add(
+                route, outcome, stage.bytes_moved, staged - started + perf_counter() - ran, ran - staged
+            )
+        return outcome
+
+    def _warn_of_copies(self, call: Call) -> None:
+        for name, storage in call.storages.items():
+            if storage.on_gpu and name in call.signature.usage.touched and not call.options.ordered:
+                self.warn(
+                    call, f"runs on the CPU, so the device array `{source_name(name)}` moves to the host"
+                )
+                return

@@ -1,0 +1,149 @@
+"""The object that `jit` and `load` give."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from polyacc.codegen.code import Instrumentation
+from polyacc.compiled import Variant
+from polyacc.dispatch import routing
+from polyacc.dispatch.calls import Call
+from polyacc.dispatch.dispatcher import Dispatcher
+from polyacc.dispatch.profiling import Profile
+from polyacc.dispatch.verification import Agreement, Contender, compare_runs
+from polyacc.frontend.protocol import Source
+from polyacc.ir import Function, expressions, source_name, walk
+from polyacc.runtime.arrays import DeviceArray
+from polyacc.settings import Settings
+
+if TYPE_CHECKING:
+    from polyacc.explanation import Explanation
+
+_CORRECTLY_ROUNDED = {"sqrt", "floor", "ceil", "trunc", "rint", "round", "fmod", "copysign", "fma"}
+
+
+@dataclass(frozen=True, slots=True)
+class GpuCode:
+    """The kernels of one call. Both texts are empty where it has none."""
+
+    arch: str
+    ptx: str = field(repr=False)
+    llvm_ir: str = field(repr=False)
+    variant: Variant = field(repr=False)
+
+
+class JitFunction:
+    """Compiles itself for the arguments that it is called with."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, source: Source, settings: Settings) -> None:
+        self.__name__ = self.__qualname__ = source.name
+        if source.reference:
+            functools.update_wrapper(self, source.reference)
+        self.source = source
+        self._dispatcher = Dispatcher(source, settings)
+        self._plain = source.reference if settings.disabled else None
+        #: The object that this is a method of, if it is one.
+        self._bound: tuple[Any, ...] = ()
+
+    @property
+    def py_func(self) -> Callable[..., Any] | None:
+        """The plain function, or None for a function in C."""
+        return self.source.reference
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._plain:
+            named = {name: _on_host(value) for name, value in kwargs.items()}
+            return self._plain(*self._bound, *map(_on_host, args), **named)
+        dispatcher = self._dispatcher
+        return dispatcher.run(dispatcher.prepare(self._bound + args, kwargs))
+
+    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+        """For tools that drive the compiler's stages themselves."""
+        return self._dispatcher.prepare((*self._bound, *args), kwargs)
+
+    def compile(self, /, *args: Any, arch: str | None = None, **kwargs: Any) -> GpuCode:
+        """GPU code for such a call, with or without a GPU. `arch` defaults to the GPU's, or to sm_90."""
+        from polyacc.codegen import ARCHITECTURES
+
+        if arch is not None and arch not in ARCHITECTURES:
+            raise ValueError(f"arch must be one of {', '.join(ARCHITECTURES)}, not {arch!r}")
+        dispatcher = self._dispatcher
+        call = dispatcher.prepare(self._bound + args, kwargs, dispatcher.options_for("cuda", arch))
+        route = routing.choose(call, lambda build: None, debug=True)
+        if route.reason:
+            dispatcher.warn(call, f"has no GPU kernels: {route.reason}")
+            return GpuCode(call.options.arch, "", "", route.serial or route.build.variant)
+        code = route.build.code(Instrumentation.NONE)
+        return GpuCode(call.options.arch, code.ptx, code.device_llvm, route.build.variant)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """What such a call runs where, and why. It runs nothing."""
+        from polyacc.explanation import explain
+
+        call = self.prepare(args, kwargs)
+        route = routing.choose(call, lambda build: None, self._dispatcher.settings.debug)
+        if route.serial:
+            return explain(route.serial, call.values)
+        return explain(route.build.variant, route.values(call), reason=route.reason)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Makes the call, and reports its times, transfers and launches."""
+        profile = Profile(self.__name__)
+        started = perf_counter()
+        profile.result = self._dispatcher.run(self.prepare(args, kwargs), profile)
+        profile.compile_s = perf_counter() - started - profile.transfer_s - profile.run_s
+        return profile
+
+    def verify(self, /, *args: Any, **kwargs: Any) -> Agreement:
+        """Runs on copies of the arguments, beside plain Python or for C beside the ordered code.
+
+        Raises an AssertionError that names the first difference.
+        """
+        function = self.prepare(args, kwargs).function
+        settings = self._dispatcher.settings
+        if self.py_func:
+            reference = Contender("plain Python", functools.partial(self.py_func, *self._bound))
+            names = list(inspect.signature(reference.function).parameters)
+        else:
+            reference = Contender("ordered code", JitFunction(self.source, replace(settings, ordered=True)))
+            names = list(
+                dict.fromkeys(source_name(item.name).partition(".")[0] for item in function.parameters)
+            )
+        labels = [names[at] if at < len(names) else f"argument {at + 1}" for at in range(len(args))]
+        exact = settings.exact and _rounds_correctly(function)
+        return compare_runs(Contender(self.__name__, self), reference, args, kwargs, labels, exact)
+
+    def __get__(self, instance: object, owner: type | None = None) -> JitFunction:
+        if instance is None or self._bound or self.py_func is None:
+            return self
+        method = object.__new__(JitFunction)
+        method.__dict__.update(self.__dict__, _bound=(instance,))
+        return method
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name, as a function is pickled."""
+        return (getattr, (*self._bound, self.__name__)) if self._bound else self.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<polyacc function {self.__qualname__} for {self._dispatcher.settings.target}>"
+
+
+def _on_host(value: Any) -> Any:
+    if isinstance(value, DeviceArray):
+        value.storage.move_to(None)
+        return value.geometry
+    return value
+
+
+def _rounds_correctly(function: Function) -> bool:
+    """Whether every float operation has one right answer. Most math functions have only a bound."""
+    calls = (expr for expr in walk.expressions(function.body) if isinstance(expr, expressions.Call))
+    return all(call.function in _CORRECTLY_ROUNDED for call in calls)

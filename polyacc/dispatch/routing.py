@@ -1,0 +1,71 @@
+"""Chooses the code that serves a call: parallel code for the target if it can, else ordered code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from polyacc.compiled import Variant
+from polyacc.dispatch.calls import Call
+from polyacc.dispatch.variants import Build
+from polyacc.errors import CompileError
+from polyacc.ir.evaluate import Values
+from polyacc.options import Options
+from polyacc.runtime.cuda import CudaError
+from polyacc.runtime.placement import Placement
+from polyacc.runtime.staging import TransferPlan, plan_transfers
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    build: Build
+    placement: Placement
+    transfers: TransferPlan
+    #: Set where ordered code stands in for what was asked for: why it does.
+    reason: str | None = None
+    #: The variant for the target, if it was compiled and found to have nothing to run in parallel.
+    serial: Variant | None = None
+
+    def values(self, call: Call) -> Values:
+        return {**call.scalars, **self.placement.values}
+
+
+def choose(call: Call, finish: Callable[[Build], object], debug: bool) -> Route:
+    """`finish` takes parallel code as far towards running as the caller needs.
+
+    Ordered code covers for a failure of the compiler, there or before, unless `debug` is set.
+    """
+    geometry = call.geometry
+    if call.options.ordered:
+        return in_order(call, None)
+    if reason := geometry.placement.overlap or geometry.failure:
+        return in_order(call, reason)
+    try:
+        build = call.signature.variants.select(call.values, call.same, call.options)
+        if build.variant.serial_reason is None:
+            finish(build)
+            return _route(call, build, geometry.placement)
+    except (CompileError, CudaError, MemoryError):
+        raise
+    except Exception as error:
+        if debug:
+            raise
+        summary = f"{type(error).__name__}: {error}".splitlines()[0]
+        geometry.failure = f"polyacc failed to compile it ({summary}); POLYACC_DEBUG=1 shows where"
+        return in_order(call, geometry.failure)
+    return in_order(call, build.variant.serial_reason, build.variant)
+
+
+def in_order(call: Call, reason: str | None, serial: Variant | None = None) -> Route:
+    placement = call.placement_on_host()
+    options = Options(target="cpu", exact=call.options.exact, ordered=True)
+    build = call.signature.variants.select({**call.scalars, **placement.values}, {}, options)
+    return _route(call, build, placement, reason, serial)
+
+
+def _route(
+    call: Call, build: Build, placement: Placement, reason: str | None = None, serial: Variant | None = None
+) -> Route:
+    values = {**call.scalars, **placement.values}
+    transfers = plan_transfers(build.variant, placement, call.signature.usage.written, values)
+    return Route(build, placement, transfers, reason, serial)

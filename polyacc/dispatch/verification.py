@@ -1,0 +1,171 @@
+"""Runs two versions of a function on copies of the same arguments, and compares all that they do."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from polyacc.errors import CompileError, PerformanceWarning
+from polyacc.runtime.arrays import DeviceArray
+from polyacc.runtime.cuda import CudaError
+from polyacc.runtime.outcome import KernelError
+from polyacc.runtime.views import BUFFER_ALIGNMENT, View, address_of, aligned_bytes, connected, reach
+
+#: By the narrowest float type of a call, in bytes. Roughly the square root of its precision.
+_TOLERANCES = {2: 3e-2, 4: 3e-4, 8: 1e-8}
+#: These say nothing about what the function computes.
+_NOT_BEHAVIOUR = (CompileError, PerformanceWarning, CudaError, KernelError, MemoryError)
+
+
+class Mismatch(AssertionError):
+    """The compiled function and its reference differ."""
+
+
+@dataclass(frozen=True, slots=True)
+class Agreement:
+    function: str
+    reference: str
+    #: Relative. At 0, floats were equal bit for bit, NaN payloads aside.
+    tolerance: float
+    #: The name of the exception that both raised, if they did.
+    raised: str | None = None
+
+    def __str__(self) -> str:
+        closeness = f"to a relative {self.tolerance:g}" if self.tolerance else "exactly"
+        how = f": both raise {self.raised}" if self.raised else f" {closeness}"
+        return f"{self.function} agrees with {self.reference}{how}"
+
+
+@dataclass(frozen=True, slots=True)
+class Contender:
+    name: str
+    function: Callable[..., Any]
+
+
+def compare_runs(
+    ours: Contender,
+    reference: Contender,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    labels: Sequence[str],
+    exact: bool,
+) -> Agreement:
+    """`labels` names the positional arguments. Raises Mismatch at the first difference."""
+    given = [*args, *kwargs.values()]
+    runs = []
+    for contender in (ours, reference):
+        copies = copy_arguments(given)
+        named = dict(zip(kwargs, copies[len(args) :], strict=True))
+        runs.append((copies, *_observe(contender.function, copies[: len(args)], named)))
+    (got_arguments, got, got_error), (want_arguments, want, want_error) = runs
+    if got_error or want_error:
+        if want_error and isinstance(got_error, type(want_error)):
+            return Agreement(ours.name, reference.name, 0.0, type(want_error).__name__)
+        raise Mismatch(f"{ours.name} {_ending(got_error)}, but {reference.name} {_ending(want_error)}")
+    tolerance = 0.0 if exact else tolerance_for([*want_arguments, want])
+    compared = zip(
+        [*labels, *kwargs, "the result"], [*got_arguments, got], [*want_arguments, want], strict=True
+    )
+    for position, (label, mine, theirs) in enumerate(compared):
+        is_output = position == len(given) or isinstance(theirs, np.ndarray)
+        if is_output and (difference := first_difference(label, mine, theirs, tolerance)):
+            raise Mismatch(f"{ours.name} differs from {reference.name}: {difference}")
+    return Agreement(ours.name, reference.name, tolerance)
+
+
+def _observe(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Any, Exception | None]:
+    try:
+        with np.errstate(all="ignore"):
+            return function(*args, **kwargs), None
+    except _NOT_BEHAVIOUR:
+        raise
+    except Exception as error:
+        return None, error
+
+
+def _ending(error: Exception | None) -> str:
+    return "returns" if error is None else f"raises {type(error).__name__} ({error})"
+
+
+def copy_arguments(arguments: Sequence[Any]) -> list[Any]:
+    """The copies of arrays are on the host, and keep their layout, alignment and overlap."""
+    storages = {item.storage for item in arguments if isinstance(item, DeviceArray)}
+    contents = {storage: storage.read() for storage in storages}
+    copies = [
+        item.over(contents[item.storage]) if isinstance(item, DeviceArray) else item for item in arguments
+    ]
+    views = {
+        at: item
+        for at, item in enumerate(copies)
+        if isinstance(item, np.ndarray) and not item.dtype.hasobject
+    }
+    for group in connected(views, lambda a, b: np.may_share_memory(views[a], views[b])):
+        for at, copy in zip(group, _copy_together([views[at] for at in group]), strict=True):
+            copies[at] = copy
+    return copies
+
+
+def _copy_together(views: Sequence[View]) -> Iterable[View]:
+    start = min(address_of(view) + reach(view.shape, view.strides)[0] for view in views)
+    end = max(address_of(view) + reach(view.shape, view.strides)[1] + view.itemsize for view in views)
+    skew = start % BUFFER_ALIGNMENT
+    block = aligned_bytes(skew + end - start)[skew:]
+    if any(view.size for view in views):
+        ctypes.memmove(address_of(block), start, end - start)
+    for view in views:
+        copy: View = np.ndarray(view.shape, view.dtype, block, address_of(view) - start, view.strides)
+        copy.flags.writeable = view.flags.writeable
+        yield copy
+
+
+def tolerance_for(values: Iterable[Any]) -> float:
+    dtypes: Iterable[Any] = (value.dtype for value in values if isinstance(value, np.ndarray | np.generic))
+    leaves = (dtype[name].base if name else dtype for dtype in dtypes for name in dtype.names or [""])
+    return max(
+        (_TOLERANCES.get(leaf.itemsize, 0.0) for leaf in leaves if _is_float(leaf)), default=_TOLERANCES[8]
+    )
+
+
+def _is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or dtype.name == "bfloat16"
+
+
+def first_difference(label: str, got: Any, want: Any, tolerance: float) -> str | None:
+    """Compares returned values or arrays. `tolerance` is relative to a float, or to a typical one."""
+    if any(value is None or isinstance(value, tuple) for value in (got, want)):
+        if type(got) is not type(want) or len(got or ()) != len(want or ()):
+            return f"{label} is {got!r}, not {want!r}"
+        parts = [(f"{label}[{at}]", mine, want[at]) for at, mine in enumerate(got or ())]
+    elif names := np.asarray(want).dtype.names:
+        parts = [(f"{label}[{name!r}]", got[name], want[name]) for name in names]
+    else:
+        return _first_element(label, np.asarray(got), np.asarray(want), tolerance)
+    return next(filter(None, (first_difference(*part, tolerance) for part in parts)), None)
+
+
+def _first_element(label: str, got: View, want: View, tolerance: float) -> str | None:
+    if got.shape != want.shape:
+        return f"{label} has the shape {got.shape}, not {want.shape}"
+    differs = ~np.asarray(_close(got, want, tolerance) if _is_float(want.dtype) else got == want)
+    if not differs.any():
+        return None
+    at = np.unravel_index(differs.argmax(), differs.shape)
+    place = f"{label}[{', '.join(map(str, at))}]" if at else label
+    count = f" ({np.count_nonzero(differs):,} of {differs.size:,} elements differ)" if at else ""
+    return f"{place} is {got[at]}, not {want[at]}{count}"
+
+
+def _close(got: View, want: View, tolerance: float) -> View:
+    with np.errstate(all="ignore"):
+        got, want = got.astype(np.float64), want.astype(np.float64)
+        # A sum that cancels to almost nothing keeps the rounding error of its terms.
+        sizes = np.abs(want[np.isfinite(want) & (want != 0)])
+        floor = tolerance * float(np.median(sizes)) if sizes.size else 0.0
+        close = np.asarray(np.isclose(got, want, rtol=tolerance, atol=floor, equal_nan=True))
+    return close if tolerance else close & (np.isnan(want) | (np.signbit(got) == np.signbit(want)))

@@ -1,0 +1,58 @@
+"""What the user asks of a function, by keyword or through the environment."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from typing import Literal, cast, get_args
+
+from polyacc.options import Target
+
+Request = Literal["auto"] | Target
+TARGETS: tuple[str, ...] = ("auto", *get_args(Target))
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    target: Request = "auto"
+    exact: bool = False
+    #: Raise where a PerformanceWarning would be given.
+    strict: bool = False
+    ftz: bool = False
+    #: Run the source as plain Python, or in order where it is not Python.
+    disabled: bool = False
+    #: Run in the source's order on the CPU, with no warning.
+    ordered: bool = False
+    #: The simulator checks every access and barrier.
+    checked: bool = False
+    tiny_tiles: bool = False
+    #: Raise the compiler's own failures, which ordered code otherwise covers for.
+    debug: bool = False
+
+    def __post_init__(self) -> None:
+        _require_target(self.target, "target")
+
+
+def with_environment(settings: Settings) -> Settings:
+    target = settings.target
+    if target == "auto":
+        target = _require_target(os.environ.get("POLYACC_TARGET") or target, "POLYACC_TARGET")
+    checked = settings.checked or _is_on("POLYACC_CHECKED")
+    return replace(
+        settings,
+        target=target,
+        disabled=settings.disabled or _is_on("POLYACC_DISABLE"),
+        checked=checked,
+        tiny_tiles=settings.tiny_tiles or _is_on("POLYACC_TINY_TILES"),
+        debug=settings.debug or checked or _is_on("POLYACC_DEBUG"),
+    )
+
+
+def _require_target(name: str, where: str) -> Request:
+    if name not in TARGETS:
+        raise ValueError(f"{where} must be one of {', '.join(TARGETS)}, not {name!r}")
+    return cast(Request, name)
+
+
+def _is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")
