@@ -1,0 +1,97 @@
+"""Kernels for the CPU: `void @kernel.N(ptr %call, i64 %first, i64 %last)` runs that range of blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from polyacc import ir
+from polyacc.codegen import abi
+from polyacc.codegen.code import Region
+from polyacc.codegen.emitter import Module
+from polyacc.codegen.kernel import KernelEmitter
+from polyacc.codegen.text import Builder
+from polyacc.ir.layout import parameter_layout, shared_layout
+
+_GEOMETRY = [
+    ir.Geometry(register, axis) for register in ("blocks", "block", "threads", "thread") for axis in range(3)
+]
+
+
+def entry_name(number: int) -> str:
+    return f"kernel.{number}"
+
+
+class CpuEmitter(KernelEmitter):
+    """A block has one thread, which has nobody to wait for. The simulator builds on this."""
+
+    def __init__(self, module: Module, kernel: ir.Kernel, has_fault_record: bool) -> None:
+        super().__init__(module, kernel, has_fault_record)
+        self._geometry = {
+            expr: self.builder.name(f"{expr.register}_{'xyz'[expr.axis]}") for expr in _GEOMETRY
+        }
+        self._shared = self.builder.name("shared")
+        #: The `abi.THREAD` record, for threads that are coroutines.
+        self.thread = self.builder.name("thread")
+
+    def geometry(self, expr: ir.Geometry) -> str:
+        return self._geometry[expr]
+
+    def shared_pointer(self, region: Region) -> str:
+        return self.value(f"getelementptr i8, ptr {self._shared}, i64 {region.offset}")
+
+    def barrier(self, lanes: str | None) -> None:
+        pass
+
+    def shuffle(self, bits: str, size: int, distance: str, lanes: str) -> str:
+        return bits
+
+    def define(self, number: int, may_overlap: bool) -> None:
+        self._number = number
+        declared, attributes = self.thread_function(may_overlap)
+        geometry = [f"i64 range(i64 0, {2**31}) {name}" for name in self._geometry.values()]
+        header = ", ".join([*declared, f"ptr {self._shared}", *geometry, f"ptr {self.thread}"])
+        self.module.parts.append(
+            self.builder.define(f"internal void @thread.{number}({header}) {attributes}")
+        )
+
+        entry = Builder()
+        buffer = entry.value("load ptr, ptr %call->parameters")
+        arguments = self.unpack(entry, buffer, self.parameters, parameter_layout(self.parameters).offsets)
+        shared = entry.stack_bytes("shared", shared_layout(self.kernel.shared).size)
+        self.run_blocks(entry, [*arguments, f"ptr {shared}"])
+        entry.do("ret void")
+        self.module.parts.append(
+            entry.define(f"void @{entry_name(number)}(ptr %call, i64 %first, i64 %last) nounwind")
+        )
+
+    def thread_function(self, may_overlap: bool) -> tuple[list[str], str]:
+        """Emits the thread's body, and gives its parameters and attributes."""
+        declared = self.thread_body(may_overlap)
+        self.builder.do("ret void")
+        return declared, "alwaysinline nounwind"
+
+    def run_blocks(self, entry: Builder, arguments: list[str]) -> None:
+        with each_block(entry) as (_, place):
+            self.start_thread(entry, arguments, [*place, "1", "1", "1", "0", "0", "0"])
+
+    def start_thread(
+        self, entry: Builder, arguments: list[str], geometry: Sequence[str], thread: str = "null"
+    ) -> None:
+        passed = [*arguments, *(f"i64 {value}" for value in geometry), f"ptr {thread}"]
+        entry.do(f"call void @thread.{self._number}({', '.join(passed)})")
+
+
+@contextmanager
+def each_block(entry: Builder) -> Iterator[tuple[str, list[str]]]:
+    """Yields a block's number, and the grid's size with its place in it. A row of blocks is a plain loop."""
+    value = entry.value
+    grid = [value(f"load i64, ptr %call->{name}") for name in abi.GRID]
+    last_row = value(f"udiv i64 {value('sub i64 %last, 1')}, {grid[0]}")
+    with entry.count(value(f"udiv i64 %first, {grid[0]}"), value(f"add i64 {last_row}, 1")) as row:
+        y, z = value(f"urem i64 {row}, {grid[1]}"), value(f"udiv i64 {row}, {grid[1]}")
+        before = value(f"mul i64 {row}, {grid[0]}")
+        start = value(f"call i64 @llvm.usub.sat(i64 %first, i64 {before})")
+        stop = value(f"call i64 @llvm.umin(i64 {value(f'sub i64 %last, {before}')}, i64 {grid[0]})")
+        with entry.count(start, stop) as x:
+            yield value(f"add i64 {before}, {x}"), [*grid, x, y, z]

@@ -1,0 +1,121 @@
+"""Generated code, loaded and ready to run."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from polyacc.codegen import Code, Instrumentation, abi
+from polyacc.codegen.abi import Request, Status
+from polyacc.codegen.cpu import entry_name
+from polyacc.ir.program import MAX_BLOCK, MAX_GRID
+from polyacc.runtime import native, pool
+from polyacc.runtime.outcome import Buffer, Device, KernelError, Outcome, Raised
+from polyacc.runtime.packing import Packing
+
+_Call = native.structure(abi.CALL)
+# A Python function type: `enter` gives up the GIL itself, and ctypes raises the exception that it leaves.
+_Enter = ctypes.PYFUNCTYPE(
+    ctypes.c_int, ctypes.c_void_p, ctypes.POINTER(_Call), ctypes.c_char_p, ctypes.c_char_p, ctypes.py_object
+)
+_Handler = Callable[[int, int, int, int], None]
+
+
+def _addresses(addresses: Sequence[int]) -> ctypes.Array[ctypes.c_void_p]:
+    return (ctypes.c_void_p * len(addresses))(*addresses)
+
+
+class Executable:
+    """Any number of threads may run it at once."""
+
+    def __init__(self, code: Code) -> None:
+        self.code = code
+        core = native.core()
+        self._enter = _Enter(core["enter"])
+        self._arguments, self._results = Packing(code.parameters), Packing(code.results)
+        self._result_buffer = ctypes.c_char * self._results.size
+        table = native.TABLES["cuda" if code.target == "cuda" else "cpu"]
+        self._blank_call = _Call(**{name: core[symbol] for name, symbol in table.items()})
+
+        # Unrolling and vectorising pay only where the code does the arithmetic of the `cpu` target.
+        level = 3 if code.target == "cpu" else 2
+        imports = native.simulator_symbols() if code.target == "sim" else {}
+        self._host = native.load(code.host_llvm, ["program"], imports, level)
+        self._program = self._host["program"]
+        self._runs_kernels = bool(code.kernels) and code.target != "cuda"
+        if self._runs_kernels:
+            names = [entry_name(number) for number in range(len(code.kernels))]
+            self._device = native.load(code.device_llvm, names, imports, level)
+            self._kernels = _addresses([self._device[name] for name in names])
+            self._blank_call.kernels = ctypes.addressof(self._kernels)
+
+    def run(
+        self,
+        values: Mapping[str, Any],
+        device: Device | None = None,
+        buffers: Mapping[str, Buffer] | None = None,
+    ) -> Outcome:
+        """`values` has a number for each scalar parameter, and for each array the address of its first element.
+
+        Code for `cuda` needs a `device`, and checked code the `buffers` of its array parameters.
+        """
+        code, call = self.code, _Call.from_buffer_copy(self._blank_call)
+        handler: _Handler | None = None
+        watcher = None
+        if code.target == "cuda":
+            if device is None:
+                raise TypeError("code for `cuda` needs a device")
+            functions = _addresses(device.functions)
+            call.kernels, call.launcher, call.stream = (
+                ctypes.addressof(functions),
+                device.launch_kernel,
+                device.stream,
+            )
+            handler = functools.partial(_serve_device, device)
+        elif code.instrumentation is not Instrumentation.NONE:
+            from polyacc.runtime.simulator.watcher import Watcher  # which compiles its loops with this class
+
+            watcher = Watcher(code, call, values, buffers or {})
+            handler = watcher.serve
+        elif self._runs_kernels:
+            call.launcher = pool.address()
+        results = self._result_buffer()
+        status = self._enter(self._program, call, self._arguments.pack(values), results, handler)
+        return Outcome(
+            self._results.unpack(results) if code.results else {},
+            self._raised(status, call, device) if status else None,
+            call.launches,
+            call.max_threads,
+            watcher.counters() if watcher else None,
+        )
+
+    def _raised(self, status: int, call: Any, device: Device | None) -> Raised:
+        """The fault with which the program stopped. Any other reason is an exception."""
+        if status == Status.FAULTED:
+            return Raised(
+                self.code.faults[call.fault - 1], (call.index, call.extent) if call.is_subscript else None
+            )
+        kernel = self.code.kernels[call.kernel]
+        if status == Status.BAD_LAUNCH:
+            grid, block = (tuple(getattr(call, name) for name in names) for names in (abi.GRID, abi.BLOCK))
+            raise KernelError(
+                f"kernel {kernel.name}: a launch with grid {grid} and block {block} is outside the limits: "
+                f"grid {MAX_GRID}, block {MAX_BLOCK}, {kernel.max_threads} threads a block, and no size below 1"
+            )
+        if device is not None:
+            raise device.launch_error(status, kernel.name)
+        raise MemoryError(f"not enough memory to simulate kernel {kernel.name}")
+
+
+def _serve_device(device: Device, request: int, host: int, target: int, size: int) -> None:
+    match request:
+        case Request.ALLOCATE:
+            ctypes.c_void_p.from_address(host).value = device.allocate(size)
+        case Request.RELEASE:
+            device.release(target)
+        case Request.READ:
+            ctypes.memmove(host, device.read(target, size), size)
+        case Request.WRITE:
+            device.write(target, ctypes.string_at(host, size))
