@@ -1,0 +1,119 @@
+"""Assignment statements."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+
+from polyacc.frontend.python import subscripts
+from polyacc.frontend.python.context import Context
+from polyacc.frontend.python.expressions import binary, evaluate, evaluate_all, is_invalid
+from polyacc.frontend.python.liveness import assigned_in, read_in
+from polyacc.frontend.python.values import INVALID, Refusal, Site, Value, View, describe, integer
+from polyacc.frontend.python.variables import assign, settle
+from polyacc.ir import Op, build
+
+
+def plain(cx: Context, targets: Sequence[ast.expr], source: ast.expr) -> None:
+    _note_accumulation(cx, targets[0], source)
+    value = evaluate(cx, source)
+    if len(targets) > 1 or (isinstance(value, tuple) and not _is_independent(targets[0], source)):
+        value = settle(cx, cx.site(source), value)
+    for target in targets:
+        assign_to(cx, target, value)
+
+
+def _is_independent(target: ast.expr, source: ast.expr) -> bool:
+    """Whether a tuple can be assigned item by item, since no item reads what an earlier one assigns."""
+    if not (
+        isinstance(target, ast.Tuple)
+        and isinstance(source, ast.Tuple)
+        and len(target.elts) == len(source.elts)
+    ):
+        return False
+    return all(
+        isinstance(item, ast.Name) and item.id not in read_in(*source.elts[number + 1 :])
+        for number, item in enumerate(target.elts)
+    )
+
+
+def _note_accumulation(cx: Context, target: ast.expr, source: ast.expr) -> None:
+    """Marks the operators of `s = s + a + b`."""
+    chain, operands = [], []
+    while isinstance(source, ast.BinOp):
+        chain.append(source)
+        operands.append(source.right)
+        source = source.left
+    if chain and _is_carried(cx, target) and any(_same_place(target, one) for one in (source, *operands)):
+        cx.accumulations.update(chain)
+
+
+def _is_carried(cx: Context, target: ast.expr) -> bool:
+    if isinstance(target, ast.Name):
+        return bool(cx.frame.loops) and target.id in cx.frame.loops[-1].carried
+    return True
+
+
+def _same_place(target: ast.expr, operand: ast.expr) -> bool:
+    match target, operand:
+        case ast.Name(a), ast.Name(b):
+            return a == b
+        case ast.Subscript(a), ast.Subscript(b):
+            return _same_place(a, b)
+    return False
+
+
+def assign_to(cx: Context, target: ast.expr, value: Value) -> None:
+    site = cx.site(target)
+    try:
+        match target:
+            case ast.Name(name):
+                assign(cx, site, name, value)
+            case ast.Subscript(owner, key):
+                value, *place = evaluate_all(cx, [owner, key], [value])
+                if not is_invalid(value, *place):
+                    subscripts.write(cx, site, place[0], place[1], value)
+            case ast.Tuple(items) | ast.List(items):
+                for item, part in zip(items, _unpack(cx, site, value, items), strict=True):
+                    assign_to(cx, item, part)
+            case _:
+                raise Refusal("only names and array elements can be assigned")
+    except Refusal as refusal:
+        cx.report(target, refusal)
+        cx.bindings.update(dict.fromkeys(assigned_in(target), INVALID))
+
+
+def _unpack(cx: Context, site: Site, value: Value, targets: Sequence[ast.expr]) -> tuple[Value, ...]:
+    count = len(targets)
+    if any(isinstance(target, ast.Starred) for target in targets):
+        raise Refusal("`*` here is not supported", "name each item")
+    match value:
+        case _ if value is INVALID:
+            return (INVALID,) * count
+        case tuple() if len(value) == count:
+            return value
+        case tuple():
+            raise Refusal(f"{len(value)} values cannot be unpacked into {count} targets")
+        case View(_, _, (axis, *_)):
+            cx.check(
+                site, build.apply(Op.EQ, axis.extent, count), ValueError, f"expected {count} values to unpack"
+            )
+            return tuple(
+                settle(cx, site, subscripts.read(cx, site, value, integer(at))) for at in range(count)
+            )
+    raise Refusal(f"{describe(value)} cannot be unpacked")
+
+
+def augmented(cx: Context, stmt: ast.AugAssign) -> None:
+    target, site = stmt.target, cx.site(stmt)
+    if _is_carried(cx, target):
+        cx.accumulations.add(stmt)
+    if isinstance(target, ast.Subscript):
+        owner, key = evaluate_all(cx, [target.value, target.slice])
+        old = INVALID if is_invalid(owner, key) else subscripts.read(cx, site, owner, key)
+        owner, key, old, change = evaluate_all(cx, [stmt.value], [owner, key, old])
+        new = binary(cx, stmt, old, change)
+        if not is_invalid(new):
+            subscripts.write(cx, site, owner, key, new)
+    else:
+        assign_to(cx, target, binary(cx, stmt, *evaluate_all(cx, [target, stmt.value])))

@@ -1,0 +1,361 @@
+"""Python expressions to values. What cannot be an expression of the IR is emitted before it."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import functools
+import operator
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from polyacc.frontend.python import arithmetic, branches, calls, objects, subscripts, views
+from polyacc.frontend.python.context import Context
+from polyacc.frontend.python.conversions import as_index, truth
+from polyacc.frontend.python.kinds import BOOL
+from polyacc.frontend.python.mixed import Use
+from polyacc.frontend.python.surroundings import MISSING
+from polyacc.frontend.python.values import (
+    INVALID,
+    NONE,
+    UNBOUND,
+    Choice,
+    MaybeBound,
+    Mixed,
+    Refusal,
+    Scalar,
+    Site,
+    Slice,
+    Static,
+    Value,
+    as_number,
+    constant,
+    describe,
+    known,
+)
+from polyacc.frontend.python.variables import discard, leaves, map_exprs, settle
+from polyacc.ir import Array, Expr, Op, Stmt, Type, build, walk
+
+#: An expression with more nodes goes into a variable, which bounds the depth and size of all trees.
+_LARGEST_TREE = 160
+
+_UNSUPPORTED: dict[type[ast.expr], tuple[str, str]] = {
+    ast.List: ("a list", "use a tuple, or pass in an array"),
+    ast.Dict: ("a dict", "pass in an array and index it"),
+    ast.Set: ("a set", "use a tuple"),
+    ast.ListComp: ("a comprehension", "write it as a loop"),
+    ast.SetComp: ("a comprehension", "write it as a loop"),
+    ast.DictComp: ("a comprehension", "write it as a loop"),
+    ast.GeneratorExp: ("a generator expression", "write it as a loop"),
+    ast.Lambda: ("`lambda` inside the function", "define it outside"),
+    ast.NamedExpr: ("`:=`", "assign in a statement of its own"),
+    ast.JoinedStr: ("an f-string", "format the results after the call"),
+    ast.Starred: ("`*` here", "name each item"),
+    ast.Yield: ("`yield`", "store the values in an array"),
+    ast.YieldFrom: ("`yield`", "store the values in an array"),
+    ast.Await: ("`await`", ""),
+}
+
+
+def evaluate(cx: Context, node: ast.expr) -> Value:
+    with cx.visiting(node):
+        try:
+            return _bounded(cx, cx.site(node), _evaluate(cx, cx.site(node), node))
+        except Refusal as refusal:
+            cx.report(node, refusal)
+            return INVALID
+
+
+def _bounded(cx: Context, site: Site, value: Value) -> Value:
+    def shortened(expr: Expr) -> Expr:
+        is_large = any(count > _LARGEST_TREE for count, _ in enumerate(walk.subexpressions(expr)))
+        return (
+            cx.evaluate_now(site, expr) if is_large and (expr in safe or not walk.can_fault(expr)) else expr
+        )
+
+    if not isinstance(value, Scalar | Mixed):
+        return value
+    # A case's expression may fail where the number is of another kind.
+    safe = [value.expr] if isinstance(value, Scalar) else [value.carrier, value.tag]
+    return map_exprs(value, shortened)
+
+
+def evaluate_all(cx: Context, nodes: Sequence[ast.expr], earlier: Sequence[Value] = ()) -> list[Value]:
+    """From left to right, after `earlier`: a value is saved before a later call writes to an array."""
+    values = list(earlier)
+    for node in nodes:
+        start = len(cx.code)
+        value = evaluate(cx, node)
+        if _writes_array(cx.code[start:]):
+            with cx.branch() as saving:
+                values = [settle(cx, cx.site(node), value) for value in values]
+            cx.code[start:start] = saving
+        values.append(value)
+    return values
+
+
+def _writes_array(code: Sequence[Stmt]) -> bool:
+    return any(isinstance(written, Array) for written in walk.written_by(code))
+
+
+def is_invalid(*values: Value) -> bool:
+    return any(leaf is INVALID for leaf in leaves(values))
+
+
+def condition(cx: Context, node: ast.expr) -> Expr:
+    """The truth of an expression whose value is not needed."""
+    site = cx.site(node)
+    match node:
+        case ast.BoolOp(op, operands):
+            with cx.visiting(node):
+                result = condition(cx, operands[0])
+                for operand in operands[1:]:
+                    arms = [
+                        lambda operand=operand: _boolean(condition(cx, operand)),
+                        lambda: _boolean(isinstance(op, ast.Or)),
+                    ]
+                    then, otherwise = arms if isinstance(op, ast.And) else arms[::-1]
+                    result = _truth(
+                        cx, site, _bounded(cx, site, branches.either(cx, site, result, then, otherwise))
+                    )
+                return result
+        case ast.UnaryOp(ast.Not(), operand):
+            with cx.visiting(node):
+                return build.negate(condition(cx, operand))
+    try:
+        return _truth(cx, site, evaluate(cx, node))
+    except Refusal as refusal:
+        cx.report(node, refusal)
+        return _truth(cx, site, INVALID)
+
+
+def _boolean(holds: Expr | bool) -> Scalar:
+    return Scalar(build.const(holds, Type.BOOL) if isinstance(holds, bool) else holds, BOOL)
+
+
+def _truth(cx: Context, site: Site, value: Value) -> Expr:
+    match value:
+        case Static(None | str() as thing):
+            return _boolean(bool(thing)).expr
+        case tuple():
+            discard(cx, site, value)
+            return _boolean(bool(value)).expr
+        case _ if value is INVALID:
+            return cx.names.variable("unknown", Type.BOOL)
+    return truth(as_number(value))
+
+
+def _evaluate(cx: Context, site: Site, node: ast.expr) -> Value:
+    match node:
+        case ast.Constant(complex()):
+            raise Refusal("complex numbers are not supported", "keep the real and imaginary parts apart")
+        case ast.Constant(thing):
+            return constant(thing) or Static(thing)
+        case ast.Name(name):
+            return _read(cx, site, name)
+        case ast.Tuple(items):
+            return tuple(evaluate_all(cx, items))
+        case ast.Attribute(owner, name):
+            value = evaluate(cx, owner)
+            if is_invalid(value):
+                return INVALID
+            return branches.for_each_option(
+                cx, site, value, lambda one: objects.attribute(cx, site, one, name)
+            )
+        case ast.Subscript(owner, key):
+            values = evaluate_all(cx, [owner, key])
+            return INVALID if is_invalid(*values) else subscripts.read(cx, site, *values)
+        case ast.Slice():
+            return _slice(cx, site, node)
+        case ast.BinOp():
+            return _chain(cx, node)
+        case ast.UnaryOp(ast.Not()):
+            return _boolean(condition(cx, node))
+        case ast.UnaryOp(op, operand):
+            value = evaluate(cx, operand)
+            if is_invalid(value):
+                return INVALID
+            if isinstance(op, ast.UAdd):
+                return calls.call(cx, site, Static(operator.pos), "+", [value], {})
+            return arithmetic.arithmetic(site, arithmetic.OPERATORS[type(op)][0], as_number(value))
+        case ast.BoolOp(op, operands):
+            return functools.reduce(
+                functools.partial(_short_circuit, cx, site, op), operands[1:], evaluate(cx, operands[0])
+            )
+        case ast.Compare(left):
+            return _comparisons(cx, site, evaluate(cx, left), node, 0)
+        case ast.IfExp(test, then, otherwise):
+            return branches.either(
+                cx, site, condition(cx, test), lambda: evaluate(cx, then), lambda: evaluate(cx, otherwise)
+            )
+        case ast.Call():
+            return _call(cx, site, node)
+    what, hint = _UNSUPPORTED.get(type(node), ("this expression", ""))
+    raise Refusal(f"{what} is not supported", hint)
+
+
+def _read(cx: Context, site: Site, name: str) -> Value:
+    code = cx.frame.definition.code
+    if name in code.co_varnames or name in code.co_cellvars:
+        return _bound(cx, site, name, branches.usable(cx.bindings.get(name, UNBOUND), f"`{name}`"))
+    thing = cx.surroundings.name(cx.frame.function, name)
+    if thing is MISSING:
+        raise Refusal(f"`{name}` is not defined", "define or import it before the first call")
+    return objects.adopt(cx, thing, name)
+
+
+def _bound(cx: Context, site: Site, name: str, value: Value) -> Value:
+    message = f"local variable `{name}` is read before it is assigned"
+    match value:
+        case tuple():
+            return tuple(_bound(cx, site, name, item) for item in value)
+        case MaybeBound(number, flag):
+            cx.check(site, build.apply(Op.NE, flag, 0), UnboundLocalError, message)
+            return number
+        case _ if value == UNBOUND and cx.diagnostics:
+            return INVALID
+        case _ if value == UNBOUND:
+            cx.check(site, build.FALSE, UnboundLocalError, message)
+    return value
+
+
+def _chain(cx: Context, node: ast.BinOp) -> Value:
+    """A long sum is deep on its left side: that is walked without recursion."""
+    spine = [node]
+    while isinstance(spine[-1].left, ast.BinOp):
+        spine.append(spine[-1].left)
+    value = evaluate(cx, spine[-1].left)
+    for link in reversed(spine):
+        left, right = evaluate_all(cx, [link.right], [value])
+        value = binary(cx, link, left, right)
+    return value
+
+
+def binary(cx: Context, node: ast.BinOp | ast.AugAssign, left: Value, right: Value) -> Value:
+    site = cx.site(node)
+    try:
+        if is_invalid(left, right):
+            return INVALID
+        if isinstance(node.op, ast.MatMult):
+            raise Refusal("`@` is not supported", "write the product as loops")
+        op = arithmetic.OPERATORS[type(node.op)][0]
+        accumulates = node in cx.accumulations and op in (Op.ADD, Op.SUB, Op.MUL)
+        use = Use.ACCUMULATION if accumulates else Use.ARITHMETIC
+        return _bounded(cx, site, arithmetic.arithmetic(site, op, as_number(left), as_number(right), use=use))
+    except Refusal as refusal:
+        cx.report(node, refusal)
+        return INVALID
+
+
+def _short_circuit(cx: Context, site: Site, op: ast.boolop, left: Value, right: ast.expr) -> Value:
+    return _and_or(cx, site, isinstance(op, ast.And), left, lambda: evaluate(cx, right))
+
+
+def _and_or(cx: Context, site: Site, is_and: bool, left: Value, right: Callable[[], Value]) -> Value:
+    holds = _truth(cx, site, left)
+    if isinstance(left, Scalar) and left.kind.type is Type.BOOL:
+        left = Scalar(_boolean(not is_and).expr, left.kind)
+    then, otherwise = (right, lambda: left) if is_and else (lambda: left, right)
+    return _bounded(cx, site, branches.either(cx, site, holds, then, otherwise))
+
+
+def _comparisons(cx: Context, site: Site, left: Value, node: ast.Compare, link: int) -> Value:
+    op, operand = node.ops[link], node.comparators[link]
+    if isinstance(op, ast.In | ast.NotIn) and isinstance(operand, ast.List | ast.Set):
+        operand = ast.copy_location(ast.Tuple(operand.elts), operand)
+    left, right = evaluate_all(cx, [operand], [left])
+    result = INVALID if is_invalid(left, right) else _compare(cx, site, op, left, right)
+    if link + 1 == len(node.ops):
+        return result
+    with cx.visiting(node):
+        return _and_or(cx, site, True, result, lambda: _comparisons(cx, site, right, node, link + 1))
+
+
+def _compare(cx: Context, site: Site, op: ast.cmpop, left: Value, right: Value) -> Value:
+    if isinstance(op, ast.Is | ast.IsNot):
+        discard(cx, site, (left, right))
+        return _boolean(_is_same(left, right) == isinstance(op, ast.Is))
+    if isinstance(op, ast.In | ast.NotIn):
+        if not isinstance(right, tuple):
+            raise Refusal("`in` needs a tuple on its right", "compare with the bounds, or write a loop")
+        discard(cx, site, (left, right))
+        found = _boolean(False)
+        for item in right:
+            either = build.any_of([found.expr, _equal(cx, site, left, item)])
+            found = _boolean(_truth(cx, site, _bounded(cx, site, _boolean(either))))
+        return found if isinstance(op, ast.In) else arithmetic.logical_not(found)
+    if isinstance(op, ast.Eq | ast.NotEq) and any(isinstance(side, Static | tuple) for side in (left, right)):
+        discard(cx, site, (left, right))
+        equal = _equal(cx, site, left, right)
+        return _boolean(equal if isinstance(op, ast.Eq) else build.negate(equal))
+    return arithmetic.compare(site, arithmetic.OPERATORS[type(op)][0], as_number(left), as_number(right))
+
+
+def _is_same(left: Value, right: Value) -> bool:
+    if isinstance(left, Static) and isinstance(right, Static):
+        return left == right
+    if isinstance(left, Static) != isinstance(right, Static) and not any(
+        isinstance(side, Choice) for side in (left, right)
+    ):
+        return False
+    if isinstance(known(left), bool) and isinstance(known(right), bool):
+        return left == right
+    raise Refusal("`is` works only with None and other constants", "compare numbers with ==")
+
+
+def _equal(cx: Context, site: Site, left: Value, right: Value) -> Expr:
+    match left, right:
+        case tuple(), tuple():
+            pairs = zip(left, right, strict=False)
+            return build.all_of(
+                [_boolean(len(left) == len(right)).expr, *(_equal(cx, site, a, b) for a, b in pairs)]
+            )
+        case Static(a), Static(b) if all(
+            one is None or isinstance(one, str | type | np.dtype | enum.Enum) for one in (a, b)
+        ):
+            return _boolean(bool(a == b)).expr
+        case (Static(None | str()), Scalar() | Mixed() | tuple()) | (
+            Scalar() | Mixed() | tuple(),
+            Static(None | str()),
+        ):
+            return build.FALSE
+    return truth(arithmetic.compare(site, Op.EQ, as_number(left), as_number(right)))
+
+
+def _call(cx: Context, site: Site, node: ast.Call) -> Value:
+    if any(keyword.arg is None for keyword in node.keywords):
+        raise Refusal("`**` in a call is not supported", "name each argument")
+    callee = evaluate(cx, node.func)
+    spelling = ast.unparse(node.func) if isinstance(node.func, ast.Name | ast.Attribute) else "this"
+    if not is_invalid(callee):
+        calls.require_supported(cx, callee, spelling)
+    positional = [item.value if isinstance(item, ast.Starred) else item for item in node.args]
+    values = evaluate_all(cx, [*positional, *(keyword.value for keyword in node.keywords)])
+    if is_invalid(callee, *values):
+        return INVALID
+    arguments: list[Value] = []
+    for item, value in zip(node.args, values, strict=False):
+        if isinstance(item, ast.Starred) and not isinstance(value, tuple):
+            raise Refusal(f"`*` needs a tuple, not {describe(value)}")
+        arguments.extend(value if isinstance(item, ast.Starred) and isinstance(value, tuple) else [value])
+    keywords = {
+        str(keyword.arg): value
+        for keyword, value in zip(node.keywords, values[len(positional) :], strict=True)
+    }
+    return calls.call(cx, site, callee, spelling, arguments, keywords)
+
+
+def _slice(cx: Context, site: Site, node: ast.Slice) -> Value:
+    parts = [
+        part or ast.copy_location(ast.Constant(None), node) for part in (node.lower, node.upper, node.step)
+    ]
+    values = evaluate_all(cx, parts)
+    if is_invalid(*values):
+        return INVALID
+    start, stop, step = (
+        None if value == NONE else as_index(site, as_number(value), "a slice's bound") for value in values
+    )
+    if step is not None:
+        cx.check(site, build.apply(Op.NE, step, 0), ValueError, "slice step cannot be zero")
+    return Slice(start, stop, step or views.ONE)

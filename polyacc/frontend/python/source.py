@@ -1,0 +1,106 @@
+"""A Python function as a source of loop IR."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from polyacc.frontend.protocol import BoundCall
+from polyacc.frontend.python.arguments import Slot, declared_type, describe_argument, signature_of
+from polyacc.frontend.python.calls import plain_signature
+from polyacc.frontend.python.translate import Translation, translate
+from polyacc.ir import Array
+
+#: Translations kept for one signature, so that a global that alternates between values costs nothing.
+_KEPT = 8
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    translation: Translation
+    scalars: tuple[Slot, ...]
+    arrays: tuple[Slot, ...]
+
+
+class PythonSource:
+    def __init__(self, function: Callable[..., Any], exact: bool) -> None:
+        if not isinstance(function, FunctionType):
+            raise TypeError(
+                f"expected a function written with `def` or `lambda`, not {type(function).__name__}"
+            )
+        self._function = function
+        self._exact = exact
+        self._entries: dict[Hashable, tuple[_Entry, ...]] = {}
+        self._lock = threading.RLock()
+
+    @property
+    def name(self) -> str:
+        return self._function.__name__
+
+    @property
+    def reference(self) -> Callable[..., Any]:
+        return self._function
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
+        code = self._function.__code__
+        if kwargs or len(args) != code.co_argcount or code.co_kwonlyargcount:
+            args = self._in_order(args, kwargs)
+        key = tuple(map(signature_of, args))
+        entry = self._find(key) or self._translate(key, args)
+        arrays = {slot.parameter.name: _fetch(args, slot.path) for slot in entry.arrays}
+        arrays.update(entry.translation.captured)
+        scalars = {slot.parameter.name: slot.convert(_fetch(args, slot.path)) for slot in entry.scalars}
+        return BoundCall(entry.translation.function, scalars, arrays)
+
+    def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        """An argument for each parameter. It does what `inspect` does, which is slow and serves for errors."""
+        function = self._function
+        code = function.__code__
+        count, defaults = code.co_argcount, function.__defaults__ or ()
+        names = code.co_varnames[: count + code.co_kwonlyargcount]
+        fallback = dict(zip(reversed(names[:count]), reversed(defaults), strict=False)) | (
+            function.__kwdefaults__ or {}
+        )
+        given = fallback | dict(kwargs)
+        rest = names[min(len(args), count) :]
+        by_keyword = names[max(min(len(args), count), code.co_posonlyargcount) :]
+        if len(args) > count or not (kwargs.keys() <= set(by_keyword) and given.keys() >= set(rest)):
+            try:
+                plain_signature(function).bind(*args, **kwargs)
+            except TypeError as error:
+                raise TypeError(f"{self.name}(): {error}") from None
+        return (*args[:count], *(given[name] for name in rest))
+
+    def _find(self, key: Hashable) -> _Entry | None:
+        for entry in self._entries.get(key, ()):
+            if entry.translation.surroundings.unchanged():
+                return entry
+        return None
+
+    def _translate(self, key: Hashable, args: Sequence[Any]) -> _Entry:
+        with self._lock:
+            if entry := self._find(key):
+                return entry
+            function = self._function
+            slots: list[Slot] = []
+            values = {
+                name: describe_argument(name, argument, declared_type(function, name), (number,), slots)
+                for number, (name, argument) in enumerate(
+                    zip(function.__code__.co_varnames, args, strict=False)
+                )
+            }
+            translation = translate(function, tuple(slot.parameter for slot in slots), values, self._exact)
+            arrays = tuple(slot for slot in slots if isinstance(slot.parameter, Array))
+            entry = _Entry(translation, tuple(slot for slot in slots if slot not in arrays), arrays)
+            self._entries[key] = (entry, *self._entries.get(key, ()))[:_KEPT]
+            return entry
+
+
+def _fetch(args: Sequence[Any], path: tuple[int, ...]) -> Any:
+    found: Any = args
+    for at in path:
+        found = found[at]
+    return found

@@ -1,0 +1,64 @@
+"""What a function reads from outside itself, remembered so that a change is noticed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import CellType, FunctionType, ModuleType
+from typing import Any
+
+from polyacc.frontend.python.kinds import kind_of_class
+
+MISSING: Any = object()
+
+
+class Surroundings:
+    def __init__(self) -> None:
+        self._seen: dict[tuple[int, object], tuple[Callable[[], Any], Any]] = {}
+
+    def unchanged(self) -> bool:
+        for read, old in self._seen.values():
+            new = read()
+            if new is not old and not _is_same(new, old):
+                return False
+        return True
+
+    def name(self, function: FunctionType, name: str) -> Any:
+        """What a name that is not local means in `function`, or MISSING."""
+        if name in function.__code__.co_freevars and function.__closure__:
+            cell = function.__closure__[function.__code__.co_freevars.index(name)]
+            return self._watch(cell, None, functools.partial(_contents, cell))
+        value = self.item(function.__globals__, name)
+        return self.item(function.__builtins__, name) if value is MISSING else value
+
+    def item(self, mapping: dict[Any, Any], key: object) -> Any:
+        return self._watch(mapping, (key,), functools.partial(mapping.get, key, MISSING))
+
+    def attribute(self, owner: object, name: str) -> Any:
+        if isinstance(owner, ModuleType) and name in vars(owner):
+            return self.item(vars(owner), name)
+        return self._watch(owner, name, functools.partial(getattr, owner, name, MISSING))
+
+    def items(self, sequence: list[Any]) -> tuple[Any, ...]:
+        return self._watch(sequence, None, functools.partial(tuple, sequence))  # type: ignore[no-any-return]
+
+    def _watch(self, owner: object, key: object, read: Callable[[], Any]) -> Any:
+        # `read` keeps the owner alive, so its id stays its own.
+        return self._seen.setdefault((id(owner), key), (read, read()))[1]
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+def _is_same(new: Any, old: Any) -> bool:
+    if type(new) is not type(old):
+        return False
+    if isinstance(old, tuple):
+        return len(new) == len(old) and all(a is b or _is_same(a, b) for a, b in zip(new, old, strict=True))
+    if kind_of_class(type(old)):
+        return bool(new == old) and (old != 0 or repr(new) == repr(old))
+    return isinstance(old, str) and new == old

@@ -1,0 +1,72 @@
+"""A Python function, for given kinds of arguments, to loop IR."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from polyacc.errors import CompileError, Diagnostic
+from polyacc.frontend.python import calls, tidy
+from polyacc.frontend.python.context import Context
+from polyacc.frontend.python.results import Results
+from polyacc.frontend.python.statements import translate_block
+from polyacc.frontend.python.surroundings import Surroundings
+from polyacc.frontend.python.values import Refusal, Site, Value
+from polyacc.ir import Array, Function, Position, Var
+
+
+@dataclass(frozen=True, slots=True)
+class Translation:
+    function: Function
+    #: It holds for as long as these are unchanged.
+    surroundings: Surroundings
+    #: The arrays that it found there, by the names of the parameters that they became.
+    captured: Mapping[str, Any]
+
+
+def translate(
+    function: FunctionType, parameters: tuple[Var | Array, ...], arguments: Mapping[str, Value], exact: bool
+) -> Translation:
+    """`arguments` are the values of the function's own parameters, made from `parameters`."""
+    try:
+        return _translate(function, parameters, arguments, exact)
+    except Refusal as refusal:
+        problem = refusal.message, refusal.hint
+    except RecursionError:
+        problem = "the function is nested too deeply", "split it into smaller steps"
+    code = function.__code__
+    raise CompileError(Diagnostic(Position(code.co_filename, code.co_firstlineno), *problem))
+
+
+def _translate(
+    function: FunctionType, parameters: tuple[Var | Array, ...], arguments: Mapping[str, Value], exact: bool
+) -> Translation:
+    cx = Context(exact, translate_block)
+    for parameter in parameters:
+        if isinstance(parameter, Array):
+            cx.fix_shape(parameter)
+        else:
+            cx.fixed.add(parameter)
+    frame = calls.open_frame(cx, function)
+    site = Site(frame.definition.position(frame.definition.node), exact)
+    calls.run_frame(cx, frame, site, arguments)
+    results = Results(cx)
+    for edge in frame.returns.edges:
+        cx.moves[edge.label] = results.store(edge.position, edge.bindings[calls.RESULT])
+    if cx.diagnostics:
+        cx.fail()
+
+    body = tidy.structure_exits(tidy.fill_edges(tuple(cx.code), cx.moves))
+    body = tidy.free_loops_of_tags(tidy.drop_unread(body, results.variables), cx.tags)
+    captured = cx.captured.values()
+    translated = Function(
+        function.__name__,
+        site.position,
+        (*parameters, *(array for array, _ in captured)),
+        body,
+        results.variables,
+        tuple(results.forms) or (None,),
+    )
+    return Translation(translated, cx.surroundings, {array.name: thing for array, thing in captured})

@@ -1,0 +1,196 @@
+"""What a Python expression stands for while a function is translated."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from polyacc.frontend.python.kinds import INT, INTS, Kind, kind_of_class
+from polyacc.ir import Array, Checked, Const, Expr, Fault, Position, Var, build
+
+
+class Refusal(Exception):
+    """A construct cannot be compiled. Whoever catches this knows where it is."""
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    expr: Expr
+    kind: Kind
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """One of the kinds that a `Mixed` can have, and its value then."""
+
+    value: Scalar
+    #: The carrier has this value too, with nothing lost.
+    held: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Mixed:
+    """A number whose kind depends on the path taken, as `s` after `s = 0` and a loop of `s += x[i]`.
+
+    Most uses need only the carrier, and then no code is left of the tag and the cases.
+    """
+
+    #: The promoted kind.
+    kind: Kind
+    #: The value, converted to one type whatever its kind.
+    carrier: Expr
+    #: The rank of the kind that it has at run time.
+    tag: Expr
+    cases: tuple[Case, ...]
+
+    @property
+    def held(self) -> bool:
+        return all(case.held for case in self.cases)
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """An axis of a view, which runs along axis `base` of the array."""
+
+    base: int
+    step: Expr
+    extent: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """An array, or a part of it. Nothing that its expressions read changes while it is in use."""
+
+    array: Array
+    #: The array's indices of the view's first element.
+    origin: tuple[Expr, ...]
+    axes: tuple[Axis, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    start: Expr | None
+    stop: Expr | None
+    step: Expr
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Static:
+    """An object known at compile time: None, a string, a module, a function."""
+
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Static):
+            return False
+        return self.value is other.value or (type(self.value) is str and self.value == other.value)
+
+    def __hash__(self) -> int:
+        return hash(type(self.value))
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """One of several things that no variable can hold. A statement that reads it has a version for each."""
+
+    selector: Var
+    options: tuple[Value, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class MaybeBound:
+    """A variable that has been assigned only if `flag` is not 0."""
+
+    value: Scalar | Mixed
+    flag: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Unbound:
+    """A variable that has not been assigned."""
+
+
+@dataclass(frozen=True, slots=True)
+class Invalid:
+    """The value of refused code. Reading it reports `reason`, unless the fault was reported already."""
+
+    reason: str = ""
+
+
+Number: TypeAlias = Scalar | Mixed
+Value: TypeAlias = (
+    "Scalar | Mixed | View | Slice | Static | Choice | MaybeBound | Unbound | Invalid | tuple[Value, ...]"
+)
+
+NONE = Static(None)
+UNBOUND = Unbound()
+INVALID = Invalid()
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """Where an operation stands, and the rules in force there."""
+
+    position: Position
+    exact: bool
+    #: Variables that are never negative.
+    naturals: Set[Var] = frozenset()
+
+    def fault(self, error: type[BaseException], message: str) -> Fault:
+        return Fault(error.__name__, message, self.position)
+
+    def checked(self, value: Expr, condition: Expr, error: type[BaseException], message: str) -> Expr:
+        return build.fold(Checked(value, condition, self.fault(error, message)))
+
+
+def constant(value: object) -> Scalar | None:
+    """A Python or NumPy number as a scalar, or None for anything else."""
+    kind = kind_of_class(type(value))
+    number: Any = value
+    if kind == INT:
+        kind = next((wide for wide in INTS if wide.type.min <= number <= wide.type.max), None)
+    return None if kind is None else Scalar(build.const(number, kind.type), kind)
+
+
+def known(value: Value) -> Any:
+    """The number that CPython would hold for a constant scalar, or None."""
+    if isinstance(value, Scalar) and isinstance(value.expr, Const):
+        return value.kind.make(value.expr.value)
+    return None
+
+
+def integer(expr: Expr | int) -> Scalar:
+    return Scalar(build.as_expr(expr), INT)
+
+
+def describe(value: Value) -> str:
+    match value:
+        case Scalar(_, kind) | Mixed(kind):
+            return f"a value of type {kind}"
+        case View():
+            return "an array"
+        case tuple():
+            return "a tuple"
+        case Static(None):
+            return "None"
+        case Static(int()):
+            return "an integer of more than 128 bits"
+        case Static(thing):
+            return f"an object of type {type(thing).__name__}"
+    return "a value that is chosen at run time"
+
+
+def as_number(value: Value) -> Number:
+    match value:
+        case Scalar() | Mixed():
+            return value
+        case View():
+            raise Refusal("operations on whole arrays are not supported", "loop over the elements")
+    hint = "assign it to a name first" if isinstance(value, Choice) else ""
+    raise Refusal(f"expected a number, not {describe(value)}", hint)
