@@ -1,0 +1,1 @@
+"""Times polyacc beside library code: `python -m benchmarks --help`."""

@@ -8,9 +8,12 @@ from pathlib import Path
 import pytest
 
 import polyacc
+from polyacc import codegen
+from polyacc.codegen.ptxas import assemble
 from polyacc.ir.verify import verify_program
 from polyacc.runtime.cuda import find_device
 
+_generate = codegen.generate
 _compiled = []
 _assembled = set()
 
@@ -34,16 +37,10 @@ def pytest_configure(config):
 
 def _record_generated_programs():
     """Runs before the test modules are imported, so that they too get the recording `generate`."""
-    try:
-        from polyacc import codegen
-
-        generate = codegen.generate
-    except (ImportError, AttributeError, SyntaxError):
-        return
 
     def recording(program, options, *args, **kwargs):
-        code = generate(program, options, *args, **kwargs)
-        _compiled.append((generate, program, options, code.ptx))
+        code = _generate(program, options, *args, **kwargs)
+        _compiled.append((program, options, code.ptx))
         return code
 
     codegen.generate = recording
@@ -53,19 +50,17 @@ def _record_generated_programs():
 def _check_compiled_programs(request):
     yield
     programs, _compiled[:] = list(_compiled), []
-    for generate, program, options, ptx in programs:
+    for program, options, ptx in programs:
         verify_program(program)
         if program.kernels and options.target != "cpu" and request.config.getoption("--ptxas"):
-            _assemble_once(generate, program, replace(options, target="cuda"), ptx)
+            _assemble_once(program, replace(options, target="cuda"), ptx)
 
 
-def _assemble_once(generate, program, options, ptx):
-    from polyacc.codegen.ptxas import assemble
-
+def _assemble_once(program, options, ptx):
     key = hash((repr(program), options))
     if key not in _assembled:
         _assembled.add(key)
-        assemble(ptx or generate(program, options).ptx, options.arch)
+        assemble(ptx or _generate(program, options).ptx, options.arch)
 
 
 @pytest.fixture(params=["sim", "cpu", *(["cuda"] if find_device() else [])])

@@ -15,7 +15,7 @@ from polyacc.dispatch import routing
 from polyacc.dispatch.calls import Call
 from polyacc.dispatch.dispatcher import Dispatcher
 from polyacc.dispatch.profiling import Profile
-from polyacc.dispatch.verification import Agreement, Contender, compare_runs
+from polyacc.dispatch.verification import Agreement, Contender, Trial, compare_runs
 from polyacc.frontend.protocol import Source
 from polyacc.ir import Function, expressions, source_name, walk
 from polyacc.runtime.arrays import DeviceArray
@@ -107,19 +107,23 @@ class JitFunction:
 
         Raises an AssertionError that names the first difference.
         """
-        function = self.prepare(args, kwargs).function
-        settings = self._dispatcher.settings
+        call, settings = self.prepare(args, kwargs), self._dispatcher.settings
         if self.py_func:
             reference = Contender("plain Python", functools.partial(self.py_func, *self._bound))
             names = list(inspect.signature(reference.function).parameters)
         else:
             reference = Contender("ordered code", JitFunction(self.source, replace(settings, ordered=True)))
-            names = list(
-                dict.fromkeys(source_name(item.name).partition(".")[0] for item in function.parameters)
-            )
+            # The fields of a structure `p` are the parameters `p.x` and so on.
+            names = [
+                *dict.fromkeys(source_name(item.name).split(".")[0] for item in call.function.parameters)
+            ]
         labels = [names[at] if at < len(names) else f"argument {at + 1}" for at in range(len(args))]
-        exact = settings.exact and _rounds_correctly(function)
-        return compare_runs(Contender(self.__name__, self), reference, args, kwargs, labels, exact)
+        written = (name for name in call.views if name in call.signature.usage.written)
+        state = {source_name(name): call.views[name] for name in written if name not in call.storages}
+        exact = settings.exact and _rounds_correctly(call.function)
+        return compare_runs(
+            Contender(self.__name__, self), reference, Trial(args, kwargs, labels, state), exact
+        )
 
     def __get__(self, instance: object, owner: type | None = None) -> JitFunction:
         if instance is None or self._bound or self.py_func is None:

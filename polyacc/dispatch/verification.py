@@ -46,47 +46,54 @@ class Contender:
     function: Callable[..., Any]
 
 
-def compare_runs(
-    ours: Contender,
-    reference: Contender,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    labels: Sequence[str],
-    exact: bool,
-) -> Agreement:
-    """`labels` names the positional arguments. Raises Mismatch at the first difference."""
-    given = [*args, *kwargs.values()]
-    runs = []
-    for contender in (ours, reference):
-        copies = copy_arguments(given)
-        named = dict(zip(kwargs, copies[len(args) :], strict=True))
-        runs.append((copies, *_observe(contender.function, copies[: len(args)], named)))
-    (got_arguments, got, got_error), (want_arguments, want, want_error) = runs
+@dataclass(frozen=True, slots=True)
+class Trial:
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    #: The names of `args`.
+    labels: Sequence[str]
+    #: Arrays that a run may reach other than through its arguments, as globals. They are put back.
+    state: Mapping[str, View]
+
+
+def compare_runs(ours: Contender, reference: Contender, trial: Trial, exact: bool) -> Agreement:
+    """Raises Mismatch at the first difference."""
+    got, got_error = _observe(ours.function, trial)
+    want, want_error = _observe(reference.function, trial)
     if got_error or want_error:
         if want_error and isinstance(got_error, type(want_error)):
             return Agreement(ours.name, reference.name, 0.0, type(want_error).__name__)
         raise Mismatch(f"{ours.name} {_ending(got_error)}, but {reference.name} {_ending(want_error)}")
-    tolerance = 0.0 if exact else tolerance_for([*want_arguments, want])
-    compared = zip(
-        [*labels, *kwargs, "the result"], [*got_arguments, got], [*want_arguments, want], strict=True
-    )
-    for position, (label, mine, theirs) in enumerate(compared):
-        is_output = position == len(given) or isinstance(theirs, np.ndarray)
-        if is_output and (difference := first_difference(label, mine, theirs, tolerance)):
+    tolerance = 0.0 if exact else tolerance_for([*want.values(), *trial.args, *trial.kwargs.values()])
+    for label in want:
+        if difference := first_difference(label, got[label], want[label], tolerance):
             raise Mismatch(f"{ours.name} differs from {reference.name}: {difference}")
     return Agreement(ours.name, reference.name, tolerance)
 
 
-def _observe(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> tuple[Any, Exception | None]:
+def _observe(function: Callable[..., Any], trial: Trial) -> tuple[dict[str, Any], Exception | None]:
+    """Every array after a run and its result, by name, or else what it raised."""
+    copies = copy_arguments([*trial.args, *trial.kwargs.values()])
+    args, kwargs = copies[: len(trial.args)], dict(zip(trial.kwargs, copies[len(trial.args) :], strict=True))
+    before = {name: view.copy() for name, view in trial.state.items()}
     try:
         with np.errstate(all="ignore"):
-            return function(*args, **kwargs), None
+            result = function(*args, **kwargs)
+        named = zip([*trial.labels, *kwargs], copies, strict=True)
+        arrays = {name: value for name, value in named if isinstance(value, np.ndarray)}
+        return {
+            **{name: view.copy() for name, view in trial.state.items()},
+            **arrays,
+            "the result": result,
+        }, None
     except _NOT_BEHAVIOUR:
         raise
     except Exception as error:
-        return None, error
+        return {}, error
+    finally:
+        for name, view in trial.state.items():
+            if view.size:  # An empty array may be read-only.
+                np.copyto(view, before[name])
 
 
 def _ending(error: Exception | None) -> str:
@@ -127,9 +134,7 @@ def _copy_together(views: Sequence[View]) -> Iterable[View]:
 def tolerance_for(values: Iterable[Any]) -> float:
     dtypes: Iterable[Any] = (value.dtype for value in values if isinstance(value, np.ndarray | np.generic))
     leaves = (dtype[name].base if name else dtype for dtype in dtypes for name in dtype.names or [""])
-    return max(
-        (_TOLERANCES.get(leaf.itemsize, 0.0) for leaf in leaves if _is_float(leaf)), default=_TOLERANCES[8]
-    )
+    return _TOLERANCES[min([8, *(leaf.itemsize for leaf in leaves if _is_float(leaf))])]
 
 
 def _is_float(dtype: np.dtype[Any]) -> bool:

@@ -1,0 +1,108 @@
+"""Threads, forks, interrupts and long use."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import polyacc
+from polyacc.dispatch import calls, variants
+from tests.api.kernels import scale
+
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
+
+
+def test_first_calls_from_many_threads_compile_once(target, compiles):
+    function, together = polyacc.jit(scale, target=target), threading.Barrier(8)
+
+    def call(number):
+        together.wait()
+        for size in range(500 + number, 600, 10):
+            out = np.zeros(size)
+            function(float(number), np.ones(size), out)
+            assert (out == number).all()
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(call, range(8)))
+    assert len(compiles) == 1
+
+
+@needs_posix
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("target", ["cpu", "sim"])
+def test_a_forked_child_can_call_and_compile(target):
+    function, out = polyacc.jit(scale, target=target), np.zeros(200_000)
+    function(1.0, np.ones(out.size), out)
+    child = os.fork()
+    if child == 0:
+        status = 1
+        try:
+            signal.alarm(60)
+            function(2.0, out, out)
+            function(3.0, out.copy(), out)
+            status = int((out != 6).any())
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def diffuse(steps, a, b):
+    for _ in range(steps):
+        for i in range(1, len(a) - 1):
+            b[i] = (a[i - 1] + a[i + 1]) / 2
+        for i in range(1, len(a) - 1):
+            a[i] = b[i] + 1
+
+
+@needs_posix
+def test_ctrl_c_ends_a_run_that_would_take_days(target):
+    function, a, b = polyacc.jit(diffuse, target=target, strict=True), np.zeros(300), np.zeros(300)
+    function.explain(2 * 10**9, a, b)
+    function(2, a, b)
+    interrupter = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        interrupter.start()
+        function(2 * 10**9, a, b)
+    interrupter.join()
+    assert function.verify(2, a, b)
+
+
+def test_memory_stays_flat_over_100_000_calls():
+    function, x, out = polyacc.jit(scale, target="cpu"), np.ones(2000), np.zeros(2000)
+
+    def blocks_after(count):
+        for call in range(count):
+            size = 64 + call // 50 % 1900
+            function(float(call), x[:size], out[:size])
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    settled = blocks_after(55_000)
+    assert blocks_after(100_000) - settled < 1000
+
+
+def test_a_call_keeps_no_argument_alive(target):
+    function, out = polyacc.jit(scale, target=target), np.zeros(64)
+    function(2.0, np.ones(64), out)
+    gc.collect()
+    function(2.0, np.ones(64), out)
+    reference = weakref.ref(out)
+    del out
+    assert reference() is None
+
+
+def test_code_that_is_dropped_from_a_full_cache_is_made_again(monkeypatch, compiles):
+    monkeypatch.setattr(variants, "MAX_VARIANTS", 1)
+    monkeypatch.setattr(calls, "MAX_GEOMETRIES", 1)
+    function, a = polyacc.jit(scale, target="cpu"), np.ones(64)
+    function(2.0, a.copy(), a)
+    function(2.0, a, a)
+    function(2.0, a.copy(), a)
+    assert (a == 8).all()
+    assert len(compiles) == 3

@@ -1,0 +1,196 @@
+"""A stand-in for `cuda.bindings.driver` that records each request and refuses what the driver would.
+
+Its device memory is host memory, and its kernels do nothing.
+"""
+
+import ctypes
+import functools
+import itertools
+import re
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from polyacc.runtime.views import address_of, aligned_bytes
+
+driver = pytest.importorskip("cuda.bindings.driver")
+Status = driver.CUresult
+
+_LAUNCH_KERNEL = ctypes.CFUNCTYPE(
+    ctypes.c_int,
+    ctypes.c_void_p,
+    *[ctypes.c_uint] * 7,
+    ctypes.c_void_p,
+    ctypes.c_void_p,
+    ctypes.POINTER(ctypes.c_size_t),
+)
+_CONTEXT = 0xC0
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: str
+    grid: tuple
+    block: tuple
+    stream: int
+    parameters: bytes
+
+
+class Refusal(Exception):
+    pass
+
+
+def request(method):
+    """Gives a method the bindings' form of result: the status, then the outputs."""
+    needs_context = not re.match("cu(Init|Device|Driver|CtxSet|GetProc)", method.__name__)
+
+    @functools.wraps(method)
+    def call(self, *args):
+        self.requests.append(method.__name__)
+        if method.__name__ in self.failures:
+            return self.failures.pop(method.__name__), None
+        if needs_context and getattr(self.thread, "context", None) != _CONTEXT:
+            return Status.CUDA_ERROR_INVALID_CONTEXT, None
+        try:
+            output = method(self, *args)
+        except Refusal as refusal:
+            return refusal.args[0], None
+        return (Status.CUDA_SUCCESS,) if output is None else (Status.CUDA_SUCCESS, output)
+
+    return call
+
+
+class StandInDriver:
+    CUresult = Status
+    CUjit_option = driver.CUjit_option
+    CUdevice_attribute = driver.CUdevice_attribute
+
+    def __init__(self, capability=(9, 0), capacity=1 << 24):
+        self.capability = capability
+        self.capacity = capacity
+        self.thread = threading.local()
+        self.requests = []
+        #: The status that the next such request gives, by its name.
+        self.failures = {}
+        self.blocks = {}
+        self.modules = {}
+        self.launches = []
+        self.bytes_in = self.bytes_out = 0
+        self._handles = itertools.count(1)
+        self._kernels = {}
+        self._launch_kernel = _LAUNCH_KERNEL(lambda *args: int(self.cuLaunchKernel(*args)[0]))
+
+    @request
+    def cuInit(self, flags):
+        pass
+
+    @request
+    def cuDeviceGet(self, ordinal):
+        return driver.CUdevice(ordinal)
+
+    @request
+    def cuDeviceGetName(self, length, device):
+        return b"Stand-in\0".ljust(length, b"?")
+
+    @request
+    def cuDeviceTotalMem(self, device):
+        return self.capacity
+
+    @request
+    def cuDriverGetVersion(self):
+        return 12080
+
+    @request
+    def cuDeviceGetAttribute(self, attribute, device):
+        return dict(zip(("MAJOR", "MINOR"), self.capability, strict=True))[attribute.name.rpartition("_")[2]]
+
+    @request
+    def cuDevicePrimaryCtxRetain(self, device):
+        return driver.CUcontext(_CONTEXT)
+
+    @request
+    def cuCtxSetCurrent(self, context):
+        self.thread.context = int(context)
+
+    @request
+    def cuGetProcAddress(self, symbol, version, flags):
+        assert symbol == b"cuLaunchKernel"
+        return ctypes.cast(self._launch_kernel, ctypes.c_void_p).value
+
+    @request
+    def cuStreamSynchronize(self, stream):
+        pass
+
+    @request
+    def cuMemAlloc(self, size):
+        if size == 0:
+            raise Refusal(Status.CUDA_ERROR_INVALID_VALUE)
+        if size + sum(block.size for block in self.blocks.values()) > self.capacity:
+            raise Refusal(Status.CUDA_ERROR_OUT_OF_MEMORY)
+        block = aligned_bytes(size)
+        block.fill(0xFF)
+        self.blocks[address_of(block)] = block
+        return driver.CUdeviceptr(address_of(block))
+
+    @request
+    def cuMemFree(self, address):
+        del self.blocks[address]
+
+    @request
+    def cuMemcpyHtoD(self, destination, source, size):
+        ctypes.memmove(self._inside(destination, size), _host_address(source), size)
+        self.bytes_in += size
+
+    @request
+    def cuMemcpyDtoH(self, destination, source, size):
+        ctypes.memmove(_host_address(destination), self._inside(source, size), size)
+        self.bytes_out += size
+
+    @request
+    def cuMemcpyDtoD(self, destination, source, size):
+        ctypes.memmove(self._inside(destination, size), self._inside(source, size), size)
+
+    @request
+    def cuModuleLoadDataEx(self, image, count, options, values):
+        given = dict(zip(options[:count], values[:count], strict=True))
+        if not (b".version" in image and image.endswith(b"\0")):
+            complaint = b"ptxas fatal: no .version"
+            given[driver.CUjit_option.CU_JIT_ERROR_LOG_BUFFER][: len(complaint)] = complaint
+            raise Refusal(Status.CUDA_ERROR_INVALID_PTX)
+        handle = next(self._handles)
+        self.modules[handle] = image[:-1].decode()
+        return driver.CUmodule(handle)
+
+    @request
+    def cuModuleUnload(self, module):
+        del self.modules[int(module)]
+
+    @request
+    def cuModuleGetFunction(self, module, name):
+        if f".entry {name.decode()}(" not in self.modules[int(module)]:
+            raise Refusal(Status.CUDA_ERROR_NOT_FOUND)
+        handle = next(self._handles)
+        self._kernels[handle] = name.decode()
+        return driver.CUfunction(handle)
+
+    @request
+    def cuLaunchKernel(self, function, *rest):
+        *sizes, _shared, stream, by_pointer, extra = rest
+        keys = [driver.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, driver.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, 0]
+        if by_pointer or extra[0:5:2] != keys or 0 in sizes:
+            raise Refusal(Status.CUDA_ERROR_INVALID_VALUE)
+        parameters = ctypes.string_at(extra[1], ctypes.c_size_t.from_address(extra[3]).value)
+        self.launches.append(
+            Launch(self._kernels[function], tuple(sizes[:3]), tuple(sizes[3:]), stream, parameters)
+        )
+
+    def _inside(self, address, size):
+        if not any(start <= address <= start + block.size - size for start, block in self.blocks.items()):
+            raise Refusal(Status.CUDA_ERROR_INVALID_VALUE)
+        return address
+
+
+def _host_address(pointer):
+    return pointer if isinstance(pointer, int) else address_of(np.frombuffer(pointer, np.uint8))
