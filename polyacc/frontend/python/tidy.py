@@ -10,6 +10,7 @@ from polyacc.ir import (
     Assign,
     Block,
     Body,
+    Check,
     Const,
     Exit,
     Expr,
@@ -23,9 +24,6 @@ from polyacc.ir import (
     walk,
 )
 
-#: Turning exits into `else` nests the rest of a body, which must not go on without end.
-_DEEPEST_ELSE = 16
-
 
 def fill_edges(body: Body, moves: Mapping[str, Body]) -> Body:
     return walk.rewrite_statements(
@@ -33,41 +31,37 @@ def fill_edges(body: Body, moves: Mapping[str, Body]) -> Body:
     )
 
 
-def structure_exits(body: Body) -> Body:
-    """Rewrites `if c: exit; rest` as `if not c: rest`, and drops the blocks that nothing leaves then."""
+def drop_idle_exits(body: Body) -> Body:
+    """Removes each exit that stands at the end of its block, and the blocks that nothing leaves."""
 
     def rule(stmt: Stmt) -> Iterable[Stmt]:
         if not isinstance(stmt, Block):
             return [stmt]
-        inner = _without_last_exits(stmt.body, stmt.label, _DEEPEST_ELSE)
+        inner = _without_last_exit(stmt.body, stmt.label)
         return [replace(stmt, body=inner)] if Exit(stmt.label) in walk.statements(inner) else inner
 
     return walk.rewrite_statements(body, rule)
 
 
-def _always_exits(body: Body, label: str) -> bool:
-    match body[-1:]:
-        case (If(_, then, otherwise),):
-            return _always_exits(then, label) and _always_exits(otherwise, label)
-    return body[-1:] == (Exit(label),)
+def _without_last_exit(body: Body, label: str) -> Body:
+    if body and isinstance(body[-1], If):
+        return (*body[:-1], walk.map_bodies(body[-1], lambda arm: _without_last_exit(arm, label)))
+    return body[:-1] if body[-1:] == (Exit(label),) else body
 
 
-def _without_last_exits(body: Body, label: str, room: int) -> Body:
-    """`body` is followed by the end of the block."""
-    for number, stmt in enumerate(body):
-        if stmt == Exit(label):
-            return body[:number]
-        if not isinstance(stmt, If):
-            continue
-        rest = body[number + 1 :]
-        leaves = [_always_exits(arm, label) for arm in (stmt.then, stmt.otherwise)]
-        if rest in ((), (Exit(label),)) or (room and any(leaves)):
-            then, otherwise = (
-                _without_last_exits(arm if exits else (*arm, *rest), label, room - bool(rest and room))
-                for arm, exits in zip((stmt.then, stmt.otherwise), leaves, strict=True)
-            )
-            return (*body[:number], replace(stmt, then=then, otherwise=otherwise))
-    return body
+def flatten_ifs(body: Body, selectors: Set[Var]) -> Body:
+    """An `if` that only raises becomes a check, and one that only sets a selector an expression."""
+
+    def rule(stmt: Stmt) -> Iterable[Stmt]:
+        match stmt:
+            case If(condition, (Check(Const(False)) as check,), otherwise):
+                return [replace(check, condition=build.negate(condition)), *otherwise]
+            case If(condition, (Assign(Var() as one, then),), (Assign(other, otherwise),)):
+                if one == other and one in selectors:
+                    return [Assign(one, build.select(condition, then, otherwise), position=stmt.position)]
+        return [stmt]
+
+    return walk.rewrite_statements(body, rule)
 
 
 def drop_unread(body: Body, results: Iterable[Var]) -> Body:
@@ -120,17 +114,13 @@ def free_loops_of_tags(body: Body, tags: Set[Var]) -> Body:
     def as_reductions(stmt: Stmt) -> Iterable[Stmt]:
         if not isinstance(stmt, For | While):
             return [stmt]
-        steady = {
-            Assign(tag, value)
-            for tag, value in _set_to_one_constant(stmt.body, tags).items()
-            if largest.get(tag) == value
-        }
+        constants = _set_to_one_constant(stmt.body, tags)
 
         def rule(inner: Stmt) -> Iterable[Stmt]:
-            is_steady = isinstance(inner, Assign) and inner.target in largest and inner in steady
-            return [
-                replace(inner, value=build.apply(Op.MAX, inner.target, inner.value)) if is_steady else inner
-            ]  # type: ignore
+            match inner:
+                case Assign(Var() as tag, value) if tag in constants and largest.get(tag) == value:
+                    return [replace(inner, value=build.apply(Op.MAX, tag, value))]
+            return [inner]
 
         return [replace(stmt, body=walk.rewrite_statements(stmt.body, rule))]
 

@@ -8,13 +8,14 @@ from types import FunctionType
 from typing import Any
 
 from polyacc.errors import CompileError, Diagnostic
+from polyacc.frontend import phases
 from polyacc.frontend.python import calls, tidy
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.results import Results
 from polyacc.frontend.python.statements import translate_block
 from polyacc.frontend.python.surroundings import Surroundings
 from polyacc.frontend.python.values import Refusal, Site, Value
-from polyacc.ir import Array, Function, Position, Var
+from polyacc.ir import Array, Function, Position, Var, walk
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +59,9 @@ def _translate(
     if cx.diagnostics:
         cx.fail()
 
-    body = tidy.structure_exits(tidy.fill_edges(tuple(cx.code), cx.moves))
+    body = tidy.drop_idle_exits(tidy.fill_edges(tuple(cx.code), cx.moves))
+    body = tidy.drop_unread(tidy.flatten_ifs(body, cx.selectors), results.variables)
+    body = phases.specialise(body, cx.selectors & walk.read_by(body))
     body = tidy.free_loops_of_tags(tidy.drop_unread(body, results.variables), cx.tags)
     captured = cx.captured.values()
     translated = Function(
