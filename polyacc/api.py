@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
@@ -63,8 +62,6 @@ def jit(
 
         if isinstance(function, JitFunction) and function.py_func:
             function = function.py_func
-        if not inspect.isfunction(function):
-            raise TypeError(f"jit takes a function written in Python, not {function!r}")
         return JitFunction(PythonSource(function, exact), settings)
 
     return decorate if function is None else decorate(function)

@@ -1,4 +1,4 @@
-"""The course of a call: bind, route, stage the arrays, run, and fall back where that is needed."""
+"""The course of a call: bind, route, run, and fall back where that is needed."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from time import perf_counter
 from typing import Any
 
-from polyacc.codegen.code import Instrumentation
+from polyacc.codegen import Instrumentation
 from polyacc.dispatch import routing
 from polyacc.dispatch.calls import Call, Signatures
+from polyacc.dispatch.execution import execute
 from polyacc.dispatch.profiling import Profile
 from polyacc.dispatch.results import exception_for, returned_value
 from polyacc.dispatch.routing import Route
@@ -20,12 +20,8 @@ from polyacc.frontend.protocol import Source
 from polyacc.ir import REDO_IN_ORDER, source_name
 from polyacc.options import Options, Target
 from polyacc.runtime import cuda
-from polyacc.runtime.memory import SimulatedMemory
 from polyacc.runtime.outcome import Outcome
-from polyacc.runtime.staging import Stage
 from polyacc.settings import Settings
-
-_SIMULATED = SimulatedMemory()
 
 
 class Dispatcher:
@@ -74,8 +70,12 @@ class Dispatcher:
         if self.settings.strict:
             raise PerformanceWarning(f"{position}: {message}")
         if text not in self._warned:
-            warnings.warn_explicit(message, PerformanceWarning, position.file, position.line)
             self._warned.add(text)
+            try:
+                warnings.warn_explicit(message, PerformanceWarning, position.file, position.line)
+            except PerformanceWarning:  # A filter made it an error, which the next call deserves too.
+                self._warned.discard(text)
+                raise
 
     def _route(self, call: Call, instrumentation: Instrumentation) -> Route:
         key = (instrumentation, *map(call.scalars.__getitem__, call.signature.integers))
@@ -91,42 +91,10 @@ class Dispatcher:
     def _attempt(
         self, call: Call, route: Route, instrumentation: Instrumentation, profile: Profile | None
     ) -> Outcome:
-        """Unless it succeeds, the arrays are put back as far as the variant asks."""
-        target = route.build.options.target
         if route.reason and call.signature.has_loop:
             self.warn(call, f"runs in order on one CPU core: {route.reason}")
-        elif call.storages and target != "cuda":
-            self._warn_of_copies(call)
-        executable, module = route.build.load(instrumentation)
-        gpu = cuda.open_device() if module else None
-        stage = Stage(call.views, _SIMULATED if target == "sim" else gpu)
-        started = perf_counter()
-        stage.load(route.transfers, call.storages, gpu)
-        values = {**call.scalars, **route.placement.values, **route.transfers.untouched, **stage.addresses}
-        buffers = stage.buffers() if target == "sim" and instrumentation is Instrumentation.CHECKED else None
-        staged = perf_counter()
-        try:
-            outcome = executable.run(values, cuda.Session(gpu, module) if gpu and module else None, buffers)
-            if gpu:
-                gpu.synchronize()
-        except BaseException:
-            stage.roll_back()
-            raise
-        ran = perf_counter()
-        if outcome.raised:
-            stage.roll_back()
-        else:
-            stage.commit()
-        if profile:
-            profile.add(
-                route, outcome, stage.bytes_moved, staged - started + perf_counter() - ran, ran - staged
-            )
-        return outcome
-
-    def _warn_of_copies(self, call: Call) -> None:
-        for name, storage in call.storages.items():
-            if storage.on_gpu and name in call.signature.usage.touched and not call.options.ordered:
-                self.warn(
-                    call, f"runs on the CPU, so the device array `{source_name(name)}` moves to the host"
-                )
-                return
+        elif call.storages and route.build.options.target != "cuda" and not call.options.ordered:
+            touched = (name for name in call.signature.usage.touched if name in call.storages)
+            if name := next((source_name(name) for name in touched if call.storages[name].on_gpu), None):
+                self.warn(call, f"runs on the CPU, so the device array `{name}` moves to the host")
+        return execute(call, route, instrumentation, profile)

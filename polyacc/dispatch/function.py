@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from polyacc.codegen.code import Instrumentation
+from polyacc.codegen import ARCHITECTURES, Instrumentation
 from polyacc.compiled import Variant
 from polyacc.dispatch import routing
 from polyacc.dispatch.calls import Call
@@ -71,8 +71,6 @@ class JitFunction:
 
     def compile(self, /, *args: Any, arch: str | None = None, **kwargs: Any) -> GpuCode:
         """GPU code for such a call, with or without a GPU. `arch` defaults to the GPU's, or to sm_90."""
-        from polyacc.codegen import ARCHITECTURES
-
         if arch is not None and arch not in ARCHITECTURES:
             raise ValueError(f"arch must be one of {', '.join(ARCHITECTURES)}, not {arch!r}")
         dispatcher = self._dispatcher

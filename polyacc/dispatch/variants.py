@@ -5,17 +5,15 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
-from polyacc.codegen.code import Code, Instrumentation
+from polyacc import codegen
+from polyacc.codegen import Code, Instrumentation
 from polyacc.compiled import Variant
 from polyacc.ir import Function
 from polyacc.ir.evaluate import Values
 from polyacc.options import Options
 from polyacc.runtime.cuda import Module, open_device
-
-if TYPE_CHECKING:
-    from polyacc.runtime.executable import Executable
+from polyacc.runtime.executable import Executable
 
 #: For one set of argument types. The oldest goes first.
 MAX_VARIANTS = 64
@@ -41,8 +39,6 @@ class Build:
         self._loaded: dict[Instrumentation, tuple[Executable, Module | None]] = {}
 
     def code(self, instrumentation: Instrumentation) -> Code:
-        from polyacc import codegen
-
         with compiler_lock:
             if instrumentation not in self._codes:
                 self._codes[instrumentation] = codegen.generate(
@@ -55,8 +51,6 @@ class Build:
         if self.options.target != "sim":
             instrumentation = Instrumentation.NONE
         if instrumentation not in self._loaded:
-            from polyacc.runtime.executable import Executable
-
             with compiler_lock:
                 if instrumentation not in self._loaded:
                     code = self.code(instrumentation)

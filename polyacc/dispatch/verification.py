@@ -13,7 +13,7 @@ from polyacc.errors import CompileError, PerformanceWarning
 from polyacc.runtime.arrays import DeviceArray
 from polyacc.runtime.cuda import CudaError
 from polyacc.runtime.outcome import KernelError
-from polyacc.runtime.views import BUFFER_ALIGNMENT, View, address_of, aligned_bytes, connected, reach
+from polyacc.runtime.views import BUFFER_ALIGNMENT, View, address_of, aligned_bytes, bounds, connected
 
 #: By the narrowest float type of a call, in bytes. Roughly the square root of its precision.
 _TOLERANCES = {2: 3e-2, 4: 3e-4, 8: 1e-8}
@@ -119,8 +119,7 @@ def copy_arguments(arguments: Sequence[Any]) -> list[Any]:
 
 
 def _copy_together(views: Sequence[View]) -> Iterable[View]:
-    start = min(address_of(view) + reach(view.shape, view.strides)[0] for view in views)
-    end = max(address_of(view) + reach(view.shape, view.strides)[1] + view.itemsize for view in views)
+    start, end = bounds(views)
     skew = start % BUFFER_ALIGNMENT
     block = aligned_bytes(skew + end - start)[skew:]
     if any(view.size for view in views):

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from polyacc.ir import Array, Function, Var, source_name, walk
 from polyacc.ir.evaluate import Values, evaluate
-from polyacc.runtime.views import View, address_of, connected, overlaps_itself, reach, share_memory
+from polyacc.runtime.views import View, address_of, bounds, connected, overlaps_itself, reach, share_memory
 
 #: In elements.
 Strides = tuple[int, ...]
@@ -115,9 +115,10 @@ def place(usage: Usage, scalars: Values, views: Mapping[str, View], reachable: C
         overlap = overlap or conflict
         if not conflict and any(argument.written for argument in group):
             same |= dict.fromkeys(names[1:], names[0])
-        own = {argument.parameter.name: _own_strides(argument) for argument in group}
-        usable = {name: found for name, found in own.items() if found is not None and name in reachable}
-        if len(usable) == len(group):
+        own = zip(names, map(_own_strides, group), strict=True)
+        usable = {name: found for name, found in own if found is not None}
+        # Arrays in conflict go to ordered code, which reaches them all.
+        if len(usable) == len(group) and (conflict or all(name in reachable for name in names)):
             in_place += names
             strides |= usable
         else:
@@ -166,9 +167,8 @@ def _conforming(argument: _Argument, strides: Sequence[int]) -> Strides | None:
     """
     result: list[int] = []
     dense, is_empty = 1, argument.view.size == 0
-    for extent, stride, declared in reversed(
-        list(zip(argument.view.shape, strides, argument.declared, strict=True))
-    ):
+    axes = list(zip(argument.view.shape, strides, argument.declared, strict=True))
+    for extent, stride, declared in reversed(axes):
         if extent == 1 or is_empty:
             stride = dense if declared is None else declared
         if declared not in (None, stride):
@@ -178,14 +178,16 @@ def _conforming(argument: _Argument, strides: Sequence[int]) -> Strides | None:
     return tuple(reversed(result))
 
 
+def _steps(view: View) -> list[int]:
+    """The strides, in bytes, that lead from one element to another."""
+    return [stride for extent, stride in zip(view.shape, view.strides, strict=True) if extent > 1]
+
+
 def _own_strides(argument: _Argument) -> Strides | None:
     """None unless native code can use the argument as it is."""
     view = argument.view
-    steps = [
-        address_of(view),
-        *(stride for extent, stride in zip(view.shape, view.strides, strict=True) if extent > 1),
-    ]
-    if view.size and (not view.dtype.isnative or any(step % view.itemsize for step in steps)):
+    is_aligned = math.gcd(address_of(view), *_steps(view)) % view.itemsize == 0
+    if view.size and not (is_aligned and view.dtype.isnative):
         return None
     return _conforming(argument, [stride // view.itemsize for stride in view.strides])
 
@@ -235,15 +237,8 @@ def _pack_on_lattice(group: Sequence[_Argument]) -> Packing | None:
     """
     views = [argument.view for argument in group]
     size = views[0].itemsize
-    start = min(address_of(view) + reach(view.shape, view.strides)[0] for view in views)
-    end = max(address_of(view) + reach(view.shape, view.strides)[1] for view in views)
-    steps = (
-        stride
-        for view in views
-        for extent, stride in zip(view.shape, view.strides, strict=True)
-        if extent > 1
-    )
-    pitch = math.gcd(*steps, *(address_of(view) - start for view in views)) or size
+    start, end = bounds(views)
+    pitch = math.gcd(*(step for view in views for step in (address_of(view) - start, *_steps(view)))) or size
     if pitch < size or len({(view.itemsize, view.dtype.isnative) for view in views}) > 1:
         return None
     slots = []
@@ -252,4 +247,4 @@ def _pack_on_lattice(group: Sequence[_Argument]) -> Packing | None:
         if strides is None:
             return None
         slots.append(Slot(argument.parameter.name, (address_of(view) - start) // pitch, strides))
-    return Packing(tuple(slots), ((end - start) // pitch + 1) * size, verbatim=False)
+    return Packing(tuple(slots), ((end - size - start) // pitch + 1) * size, verbatim=False)

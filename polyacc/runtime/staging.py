@@ -16,7 +16,7 @@ from polyacc.runtime.cuda import Gpu
 from polyacc.runtime.memory import Allocation, Memory
 from polyacc.runtime.outcome import Buffer
 from polyacc.runtime.placement import Packing, Placement, Slot
-from polyacc.runtime.views import View, address_of, aligned_bytes, native, reach
+from polyacc.runtime.views import View, address_of, aligned_bytes, bounds, native
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,13 +101,16 @@ class Stage:
         for undo in self._undo:
             undo()
 
+    def close(self) -> None:
+        """Frees the buffers now, since a traceback may keep this object for long."""
+        del self._held[:], self._undo[:], self._packed[:]
+
     def buffers(self) -> dict[str, Buffer]:
         """The memory of each array, for the simulator's checks."""
         buffers = {}
-        for name, address in self.addresses.items():
-            view = self._views[name]
-            low, high = reach(view.shape, view.strides)
-            buffers[name] = Buffer(address + low, high - low + view.itemsize if view.size else 0)
+        for name, view in self._views.items():
+            start, end = bounds([view])
+            buffers[name] = Buffer(start, end - start if view.size else 0)
         for move, working in self._packed:
             buffer = Buffer(_start(working), move.packing.size, move.copy_in)
             buffers |= {slot.name: buffer for slot in move.packing.slots}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -49,6 +49,12 @@ def reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
         return 0, 0
     steps = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
     return sum(step for step in steps if step < 0), sum(step for step in steps if step > 0)
+
+
+def bounds(views: Sequence[View]) -> tuple[int, int]:
+    """The address of the first byte of any element, and that after the last."""
+    start = min(address_of(view) + reach(view.shape, view.strides)[0] for view in views)
+    return start, max(address_of(view) + reach(view.shape, view.strides)[1] + view.itemsize for view in views)
 
 
 def share_memory(a: View, b: View) -> bool:

@@ -63,7 +63,7 @@ def test_bad_options_are_named():
         polyacc.jit(target="gpu")
     with pytest.raises(TypeError, match="unknown option 'fastmath'"):
         polyacc.jit(fastmath=True)
-    with pytest.raises(TypeError, match="jit takes a function written in Python, not 'cuda'"):
+    with pytest.raises(TypeError, match=r"expected a function.*not str"):
         polyacc.jit("cuda")
 
 

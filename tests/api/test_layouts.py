@@ -103,6 +103,11 @@ def test_overlap_runs_in_order(target, line):
     ]
 
 
+def test_views_of_different_widths_may_overlap(target):
+    with pytest.warns(PerformanceWarning, match="share memory"):
+        assert_same_bytes(polyacc.jit(shift, target=target), lambda raw: (raw[:500], raw.view(np.int32)))
+
+
 def test_overlap_is_noticed_between_calls_of_the_same_shapes(target):
     function = polyacc.jit(shift, target=target, strict=True)
     line = np.ones(400, np.int64)

@@ -1,6 +1,5 @@
 """The driver layer against the stand-in, and its memory also against a real GPU where there is one."""
 
-import gc
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -186,10 +185,10 @@ def test_a_failed_request_leaves_the_arrays_intact_and_the_function_usable(stand
 def test_running_out_of_memory_leaves_the_arrays_intact_and_holds_nothing(stand_in):
     function, count = polyacc.jit(scale), stand_in.capacity // 12
     out = np.full(count, 7.0)
-    with pytest.raises(MemoryError):
+    with pytest.raises(MemoryError) as kept_traceback:
         function(2.0, np.ones(count), out)
     assert (out == 7).all()
-    gc.collect()
+    assert kept_traceback.match("Stand-in has no room")
     assert function.profile(2.0, np.ones(count // 2), out[: count // 2]).launches == 1
 
 
