@@ -1,0 +1,1 @@
+"""Differential fuzzing: random loop nests against CPython and gcc. See docs/fuzzing.md."""

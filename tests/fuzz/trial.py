@@ -1,0 +1,111 @@
+"""One program with its calls and options, and the comparison with its reference."""
+
+import tempfile
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import polyacc
+from tests.frontend_python.helpers import define
+from tests.fuzz.arguments import materialise
+from tests.fuzz.references import reference
+
+_ERRORS = (IndexError, OverflowError, ValueError, ZeroDivisionError)
+
+
+class Difference(AssertionError):
+    pass
+
+
+@dataclass(frozen=True)
+class Trial:
+    language: str
+    source: str
+    #: For each call, the arguments by name.
+    calls: tuple
+    target: str = "sim"
+    tiny_tiles: bool = False
+    exact: bool = False
+
+    def run(self):
+        """Raises at the first difference. Gives the strategies of the kernels that the calls reached."""
+        reached = set()
+        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+            warnings.simplefilter("ignore", polyacc.PerformanceWarning)
+            ours, theirs = self._compile(Path(folder)), reference(self.language, self.source)
+            for number, call in enumerate(self.calls):
+                self._compare(number, _observe(ours, call), _observe(theirs, call))
+                kernels = ours.explain(*materialise(call)[0]).to_dict()["kernels"]
+                reached |= {kernel["strategy"] for kernel in kernels}
+        return reached
+
+    def _compile(self, folder):
+        options = {"target": self.target, "exact": self.exact, "_tiny_tiles": self.tiny_tiles}
+        options |= {"_checked": self.target == "sim", "_debug": True}
+        if self.language == "python":
+            return polyacc.jit(define(self.source), **options)
+        (folder / "kernel.c").write_text(self.source)
+        return polyacc.load(folder / "kernel.c", **options).kernel
+
+    def _compare(self, number, ours, theirs):
+        if isinstance(ours, Exception) or isinstance(theirs, Exception):
+            # Of several errors any one may be raised, and only the first is known.
+            if not (isinstance(ours, Exception) and isinstance(theirs, Exception)):
+                got, want = (
+                    repr(one) if isinstance(one, Exception) else "no error" for one in (ours, theirs)
+                )
+                raise Difference(f"call {number}: {got}, not {want}") from (
+                    ours if isinstance(ours, Exception) else None
+                )
+            return
+        for name, want in theirs.items():
+            got = ours[name]
+            same = (got == want) | ((got != got) & (want != want))
+            if self.exact and want.dtype.kind == "f":
+                same &= (want != 0) | (np.signbit(got) == np.signbit(want))
+            if not same.all():
+                at = int(same.argmin())
+                raise Difference(
+                    f"call {number}: {name}[{at}] is {got[at]}, not {want[at]} ({np.sum(~same)} differ)"
+                )
+
+    def reproducer(self):
+        """A script that runs this trial."""
+        calls = "".join(
+            "        dict(\n"
+            + "".join(f"            {name}={value!r},\n" for name, value in call.items())
+            + "        ),\n"
+            for call in self.calls
+        )
+        return (
+            "import numpy as np\n\nfrom tests.fuzz.arguments import Data\nfrom tests.fuzz.trial import Trial\n\n"
+            f'SOURCE = """\\\n{self.source}"""\n\nTrial(\n    {self.language!r},\n    SOURCE,\n    calls=(\n{calls}    ),\n'
+            f"    target={self.target!r},\n    tiny_tiles={self.tiny_tiles},\n    exact={self.exact},\n).run()\n"
+        )
+
+
+def _observe(function, call):
+    """The error, or else every buffer and the returned values, each as a flat array."""
+    arguments, buffers = materialise(call)
+    try:
+        with np.errstate(all="ignore"):
+            result = function(*arguments)
+    except _ERRORS as error:
+        if _is_internal(error):
+            raise
+        return error
+    values = result if isinstance(result, tuple) else (result,)
+    return buffers | {
+        "result": np.array([getattr(value, "item", lambda value=value: value)() for value in values], object)
+    }
+
+
+def _is_internal(error):
+    """An error of the compiler's own, which names no line of the program."""
+    traceback = error.__traceback__
+    while traceback.tb_next:
+        traceback = traceback.tb_next
+    raised_by_polyacc = traceback.tb_frame.f_globals.get("__name__", "").startswith("polyacc")
+    return raised_by_polyacc and not any(file in str(error) for file in ("<module ", "kernel.c"))
