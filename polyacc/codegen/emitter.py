@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -71,6 +72,7 @@ class Emitter:
         self.exit = self.builder.label("exit")
         self.position = ir.NOWHERE
         self._variables: dict[ir.Var, str] = {}
+        self._assigned: set[ir.Var] = set()
         self._block_ends: dict[str, str] = {}
 
     # What targets differ in
@@ -90,6 +92,9 @@ class Emitter:
 
     def before_loop(self, loop: ir.For, distance: str) -> None:
         """`distance` is from the start to the stop."""
+
+    def each_trip(self, loop: ir.For, trips: str, metadata: str) -> AbstractContextManager[object]:
+        return self.builder.count(0, trips, metadata)
 
     def after_iteration(self, loop: ir.For | ir.While) -> None:
         pass
@@ -130,7 +135,13 @@ class Emitter:
             )
         return self._variables[variable]
 
+    def require_all_assigned(self) -> None:
+        """A stride or a launch's argument that was never supplied would otherwise read as 0."""
+        if unknown := sorted(variable.name for variable in self._variables.keys() - self._assigned):
+            raise InvalidIR(f"nothing assigns {', '.join(unknown)}")
+
     def assign(self, variable: ir.Var, value: str) -> None:
+        self._assigned.add(variable)
         self.builder.do(f"store {self.scalars.type(variable.type)} {value}, ptr {self._slot(variable)}")
 
     def memory(self, array: ir.Array) -> Memory:
@@ -324,7 +335,7 @@ class Emitter:
     def _counted_loop(self, loop: ir.For, distance: str, step: str, metadata: str) -> None:
         """A known number of trips is what unrolling and vectorising need."""
         further = self.value(f"udiv i64 {self.value(f'sub i64 {distance}, 1')}, {abs(int(step))}")
-        with self.builder.count(0, self.value(f"add i64 {further}, 1"), metadata):
+        with self.each_trip(loop, self.value(f"add i64 {further}, 1"), metadata):
             self._iterate(loop, step)
 
     def _stepped_loop(self, loop: ir.For, distance: str, step: str, metadata: str) -> None:

@@ -1,5 +1,6 @@
 ; Functions that generated code calls. A module gets those that it mentions.
 ; A name that ends in $T stands for any type, unless that type has a definition of its own.
+; Those that a GPU kernel may call have a dot in their names, which no kernel has.
 
 ; ---- Integer division. These four need a divisor other than 0, and if signed other than -1.
 
@@ -166,7 +167,7 @@ define float @flush(float %x) alwaysinline {
 ; rounding to a narrower type as if it were the only one.
 
 ; Keeps the %keep leading bits, at most 64, rounded to odd, and converts those.
-define double @u128_to_double(i128 %x, i32 %keep) {
+define double @to_double.u128(i128 %x, i32 %keep) {
   %zeros.wide = call i128 @llvm.ctlz(i128 %x, i1 false)
   %zeros = trunc i128 %zeros.wide to i32
   %length = sub i32 128, %zeros
@@ -187,9 +188,9 @@ define double @u128_to_double(i128 %x, i32 %keep) {
   ret double %r
 }
 
-define double @i128_to_double(i128 %x, i32 %keep) {
+define double @to_double.i128(i128 %x, i32 %keep) {
   %size = call i128 @llvm.abs(i128 %x, i1 false)
-  %converted = call double @u128_to_double(i128 %size, i32 %keep)
+  %converted = call double @to_double.u128(i128 %size, i32 %keep)
   %negative = icmp slt i128 %x, 0
   %negated = fneg double %converted
   %r = select i1 %negative, double %negated, double %converted
@@ -197,7 +198,7 @@ define double @i128_to_double(i128 %x, i32 %keep) {
 }
 
 ; Serves both signednesses.
-define i128 @double_to_i128(double %x) {
+define i128 @to_i128.double(double %x) {
   %size = call double @llvm.fabs(double %x)
   %scaled = fmul double %size, 0x3BF0000000000000  ; 2^-64
   %high = call double @llvm.trunc(double %scaled)
@@ -215,7 +216,7 @@ define i128 @double_to_i128(double %x) {
   ret i128 %r
 }
 
-define float @double_to_odd_float(double %x) {
+define float @to_odd_float.double(double %x) {
   %nearest = fptrunc double %x to float
   %back = fpext float %nearest to double
   %inexact = fcmp one double %back, %x
@@ -300,7 +301,7 @@ define i16 @round_to_float16(float %x) alwaysinline {
 }
 
 ; nextafter on the bits of a 16-bit float. %x and %toward are the same values, widened.
-define i16 @next_after(i16 %bits, i16 %toward.bits, float %x, float %toward) {
+define i16 @next_after.i16(i16 %bits, i16 %toward.bits, float %x, float %toward) {
   %rises = fcmp olt float %x, %toward
   %positive = fcmp ogt float %x, 0.0
   %outward = icmp eq i1 %rises, %positive

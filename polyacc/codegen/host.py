@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from polyacc import ir
 from polyacc.codegen import abi
@@ -62,6 +63,7 @@ class _HostEmitter(Emitter):
         self._slots_in_use = 0
         self._stack_left = _STACK_BYTES
         self._record_slot = ""
+        self._loop_depth = 0
 
     def define(self, program: ir.Program) -> list[str]:
         builder = self.builder
@@ -71,6 +73,7 @@ class _HostEmitter(Emitter):
             self._stop_on(self._reserve(self._record_slot, _FAULT_BYTES))
             self._stop_on(self._table("write", self._call, self._fault_record(), _FAULT_BYTES))
         self.body(program.host)
+        self.require_all_assigned()
         self._stop_on_kernel_fault()
         self._pack(self._results, program.results, parameter_layout(program.results).offsets)
         builder.enter(self.exit)
@@ -144,6 +147,29 @@ class _HostEmitter(Emitter):
     def before_loop(self, loop: ir.For, distance: str) -> None:
         if not (_polls(loop) or _is_short(loop)):
             self._spend(distance)
+
+    @contextmanager
+    def each_trip(self, loop: ir.For, trips: str, metadata: str) -> Iterator[None]:
+        """A loop with none inside or around it runs in strips, and polls between them."""
+        if self._loop_depth > 1 or _polls(loop) or _is_short(loop):
+            with self.builder.count(0, trips, metadata):
+                yield
+            return
+        further = self.value(f"udiv i64 {self.value(f'sub i64 {trips}, 1')}, {_PATIENCE}")
+        with self.builder.count(0, self.value(f"add i64 {further}, 1")) as strip:
+            with self.builder.when(self.value(f"icmp ne i64 {strip}, 0"), rarely=True):
+                self._stop_on(self._table("poll"))
+            left = self.value(f"sub i64 {trips}, {self.value(f'mul i64 {strip}, {_PATIENCE}')}")
+            with self.builder.count(
+                0, self.value(f"call i64 @llvm.umin(i64 {left}, i64 {_PATIENCE})"), metadata
+            ):
+                yield
+
+    def statement(self, stmt: ir.Stmt) -> None:
+        is_loop = isinstance(stmt, ir.For | ir.While)
+        self._loop_depth += is_loop
+        super().statement(stmt)
+        self._loop_depth -= is_loop
 
     def after_iteration(self, loop: ir.For | ir.While) -> None:
         if _polls(loop):

@@ -70,6 +70,7 @@ class KernelEmitter(Emitter):
             with self.builder.when(self.value(f"icmp ne i64 {fault}, 0"), rarely=True):
                 self.builder.jump(self.exit)
         self.body(self.kernel.body)
+        self.require_all_assigned()
         self.builder.enter(self.exit)
         return declared
 
@@ -198,7 +199,7 @@ class KernelEmitter(Emitter):
         builder.branch(self.value(f"extractvalue {{{word}, i1}} {attempt}, 1"), done, retry)
 
     def _update_under_lock(self, stmt: ir.Update, value: str, address: Address) -> None:
-        """A 128-bit swap needs sm_90, and more alignment than arrays have. The address picks one lock of many."""
+        """A 128-bit swap needs sm_90, and more alignment than arrays have. The address picks the lock."""
         builder, pointer_type = self.builder, self.pointer_type("global")
         self.module.include(
             f"@locks. = internal{self.address_space('global')} global [{_LOCKS} x i32] zeroinitializer"

@@ -74,9 +74,9 @@ class Unit:
         with binding().create_pipeline_tuning_options(speed_level=level) as tuning:
             tuning.loop_vectorization = tuning.loop_interleaving = tuning.slp_vectorization = vectorise
             tuning.loop_unrolling = level > 2
-            with binding().create_pass_builder(self.machine, tuning) as builder:
-                with builder.getModulePassManager() as passes:
-                    passes.run(self.module, builder)
+            builder = binding().create_pass_builder(self.machine, tuning)
+            with builder, builder.getModulePassManager() as passes:
+                passes.run(self.module, builder)
 
     def assembly(self) -> str:
         return str(self.machine.emit_assembly(self.module))
@@ -89,8 +89,11 @@ class Unit:
 def parsed(text: str, machine: Any) -> Iterator[Unit]:
     """Raises RuntimeError for text that is not valid IR. A context of its own keeps memory flat."""
     header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
-    with lock, binding().create_context() as context:
-        with binding().parse_assembly(header + text, context) as module:
-            module.name = "polyacc"
-            module.verify()
-            yield Unit(module, machine, context)
+    with (
+        lock,
+        binding().create_context() as context,
+        binding().parse_assembly(header + text, context) as module,
+    ):
+        module.name = "polyacc"
+        module.verify()
+        yield Unit(module, machine, context)

@@ -15,7 +15,7 @@ from polyacc.ir.layout import PACK_BYTES
 from polyacc.ir.verify import InvalidIR
 
 #: LLVM only warns about a name that it does not know, and then ends the process.
-ARCHITECTURES = tuple(f"sm_{number}" for number in (75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121))
+ARCHITECTURES = tuple(f"sm_{number}" for number in (75, 80, 86, 87, 89, 90, 100, 103, 120, 121))
 
 _ADDRESS_SPACES = {
     "global": " addrspace(1)",
@@ -33,7 +33,8 @@ _FLOAT = r"(?:half|bfloat|float|double)"
 #: Valid IR on which the NVPTX back end ends the process, or gives a wrong value.
 _FATAL = re.compile(
     rf"= [su]itofp (?:nneg )?i128 |= fpto[su]i {_FLOAT} \S+ to i128|@llvm\.fpto[su]i\.sat\.i128"
-    r"|(?<![%@.\w])(?:fp128|x86_fp80)\b(?![.:])|= frem |(?:= atomicrmw|= cmpxchg|= load atomic|store atomic) .*(?<!%)\bi128\b"
+    r"|(?<![%@.\w])(?:fp128|x86_fp80)\b(?![.:])|= frem "
+    r"|(?:= atomicrmw|= cmpxchg|= load atomic|store atomic) .*(?<!%)\bi128\b"
     r"|@llvm\.(?:sin|cos|tan|atan2?|tanh|exp|exp10|log|log2|log10|pow|powi)\.f|@llvm\.exp2\.f64"
 )
 
@@ -101,7 +102,7 @@ class NvptxEmitter(KernelEmitter):
 
     def define(self, number: int, may_overlap: bool) -> None:
         kernel = self.kernel
-        if not _ENTRY_NAME.fullmatch(kernel.name):
+        if not _ENTRY_NAME.fullmatch(kernel.name) or kernel.name.startswith("__nv"):
             raise InvalidIR(f"{kernel.name!r} cannot name a kernel")
         declared = self.thread_body(may_overlap)
         self.builder.do("ret void")

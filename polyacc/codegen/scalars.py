@@ -47,6 +47,7 @@ class Scalars:
         self._call = builder.call
         self._on_gpu = in_kernel and options.target == "cuda"
         self._contract = "" if options.exact else "contract "
+        self._stays_wide = self._on_gpu and options.ftz
         # A CPU's own flushing mode would take float64 too.
         self._flushes = in_kernel and options.ftz and options.target == "sim"
 
@@ -88,7 +89,8 @@ class Scalars:
             return self._apply_to_integers(op, type, *operands)
         if op is Op.SIGN_BIT:
             return self._value(f"icmp slt i{type.bits} {self.to_bits(operands[0], type)}, 0")
-        if type in _NARROW and op in (Op.NEG, Op.ABS):  # a conversion could lose the sign of a NaN
+        if type in _NARROW and op in (Op.NEG, Op.ABS) and not self._stays_wide:
+            # A conversion could lose the sign of a NaN.
             bits = self.to_bits(operands[0], type)
             changed = f"xor i16 {bits}, -32768" if op is Op.NEG else f"and i16 {bits}, 32767"
             return self.from_bits(self._value(changed), type)
@@ -100,7 +102,7 @@ class Scalars:
         if function == "nextafter" and type in _NARROW:
             start, toward = (self.to_bits(operand, type) for operand in operands)
             arguments = f"i16 {start}, i16 {toward}, float {wide[0]}, float {wide[1]}"
-            return self.from_bits(self._value(f"call i16 @next_after({arguments})"), type)
+            return self.from_bits(self._value(f"call i16 @next_after.i16({arguments})"), type)
         return self._round(self._math(function, _working_type(type), *wide), type)
 
     def cast(self, value: str, source: Type, target: Type) -> str:
@@ -187,11 +189,16 @@ class Scalars:
     def _flush(self, value: str) -> str:
         return self._function("flush", "float", value) if self._flushes else value
 
+    def _keep_wide(self, value: str) -> str:
+        """Under `ftz`, LLVM would narrow to 16-bit instructions that flush too, or that do not exist."""
+        return self._function("llvm.arithmetic.fence", "float", value) if self._stays_wide else value
+
     def _widen(self, value: str, type: Type) -> str:
         """A float as an operand, in its working type."""
         if type in _NARROW:
             native = f"fpext {_NARROW[type]} {value} to float"
             value = self._value(native if self._on_gpu else f"call float @widen_{type}(i16 {value})")
+            value = self._keep_wide(value)
         return value if type is Type.F64 else self._flush(value)
 
     def _round(self, value: str, type: Type) -> str:
@@ -199,6 +206,7 @@ class Scalars:
         value = value if type is Type.F64 else self._flush(value)
         if type not in _NARROW:
             return value
+        value = self._keep_wide(value)
         native = f"fptrunc float {value} to {_NARROW[type]}"
         return self._value(native if self._on_gpu else f"call i16 @round_to_{type}(float {value})")
 
@@ -241,12 +249,12 @@ class Scalars:
         elif source is Type.F64 and target is Type.F32:
             value = self._value(f"fptrunc double {value} to float")
         elif source is Type.F64 and target in _NARROW:
-            value = self._value(f"call float @double_to_odd_float(double {value})")
+            value = self._value(f"call float @to_odd_float.double(double {value})")
         return self._round(value, target)
 
     def _float_to_integer(self, value: str, source: Type, target: Type) -> str:
         if target.bits == 128:
-            conversion = f"call i128 @double_to_i128(double {self._float_to_float(value, source, Type.F64)})"
+            conversion = f"call i128 @to_i128.double(double {self._float_to_float(value, source, Type.F64)})"
         else:
             conversion = (
                 f"fpto{'s' if target.is_signed else 'u'}i {self.type(source)} {value} to i{target.bits}"
@@ -258,7 +266,7 @@ class Scalars:
         by_double = target is Type.F64 or (target is Type.BF16 and source.bits > _PRECISION[Type.F32])
         if source.bits == 128 or (target is Type.BF16 and source.bits > _PRECISION[Type.F64]):
             helper, wide = (
-                ("i128_to_double", Type.I128) if source.is_signed else ("u128_to_double", Type.U128)
+                ("to_double.i128", Type.I128) if source.is_signed else ("to_double.u128", Type.U128)
             )
             keep = 64 if target is Type.F64 else _PRECISION[Type.F64]
             value = self._value(f"call double @{helper}(i128 {self.cast(value, source, wide)}, i32 {keep})")

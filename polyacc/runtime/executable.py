@@ -57,7 +57,7 @@ class Executable:
         device: Device | None = None,
         buffers: Mapping[str, Buffer] | None = None,
     ) -> Outcome:
-        """`values` has a number for each scalar parameter, and for each array the address of its first element.
+        """`values` has a number for each scalar, and for each array the address of its first element.
 
         Code for `cuda` needs a `device`, and checked code the `buffers` of its array parameters.
         """
@@ -75,7 +75,8 @@ class Executable:
             )
             handler = functools.partial(_serve_device, device)
         elif code.instrumentation is not Instrumentation.NONE:
-            from polyacc.runtime.simulator.watcher import Watcher  # which compiles its loops with this class
+            # Imported late: it compiles its own loops into an Executable.
+            from polyacc.runtime.simulator.watcher import Watcher
 
             watcher = Watcher(code, call, values, buffers or {})
             handler = watcher.serve
@@ -102,7 +103,7 @@ class Executable:
             grid, block = (tuple(getattr(call, name) for name in names) for names in (abi.GRID, abi.BLOCK))
             raise KernelError(
                 f"kernel {kernel.name}: a launch with grid {grid} and block {block} is outside the limits: "
-                f"grid {MAX_GRID}, block {MAX_BLOCK}, {kernel.max_threads} threads a block, and no size below 1"
+                f"from 1 to grid {MAX_GRID} and block {MAX_BLOCK}, with {kernel.max_threads} threads a block"
             )
         if device is not None:
             raise device.launch_error(status, kernel.name)

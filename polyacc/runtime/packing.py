@@ -13,8 +13,16 @@ from polyacc.ir import Array, Type, Var
 from polyacc.ir.layout import parameter_layout
 
 _FORMATS = {
-    **{Type.I8: "b", Type.I16: "h", Type.I32: "i", Type.I64: "q", Type.F64: "d"},
-    **{Type.U8: "B", Type.U16: "H", Type.U32: "I", Type.U64: "Q", Type.BOOL: "?"},
+    Type.I8: "b",
+    Type.I16: "h",
+    Type.I32: "i",
+    Type.I64: "q",
+    Type.F64: "d",
+    Type.U8: "B",
+    Type.U16: "H",
+    Type.U32: "I",
+    Type.U64: "Q",
+    Type.BOOL: "?",
 }
 #: `struct` would raise where rounding overflows.
 _SHORT_FLOATS: dict[Type, Any] = {Type.F16: np.float16, Type.BF16: ml_dtypes.bfloat16, Type.F32: np.float32}

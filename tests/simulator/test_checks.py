@@ -1,4 +1,4 @@
-"""Each rule of checked mode: a kernel that keeps it is clean, and the same kernel with a planted fault is not."""
+"""Each rule of checked mode: a kernel that keeps it is clean, and a planted fault is caught."""
 
 import numpy as np
 import pytest

@@ -42,7 +42,7 @@ class Checker:
         self._waiting = np.full((MAX_BLOCK_THREADS, 2), checks.NOT_WAITING, np.int64)
 
     def _flags(self, owner: Hashable, count: int) -> int:
-        """The first of `count` flags in `written`, all cleared. An owner gets its old ones if they suffice."""
+        """The first of `count` flags in `written`, all cleared. An owner reuses its old ones."""
         span = self._spans.get(owner)
         if span is None or len(span) < count:
             reserved = max(count, 2 * len(span or ()))
