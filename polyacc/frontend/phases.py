@@ -2,7 +2,7 @@
 
 A front end gives each such name an integer variable, its tag, and branches on that at every use. A tag is
 assigned only constants, other tags and selections of those. That code is right as it stands, but hides which
-array a loop touches. This pass moves the branches outwards until each version of a loop nest names its arrays:
+array a loop touches. This pass moves the branches outwards, until each version of a nest names its arrays:
 
     for t in range(steps):
         if t % 2 == 0: sweep(a, b)
@@ -98,7 +98,7 @@ class _Specialiser:
 
     def _simplify(self, expr: Expr, states: _States) -> Expr:
         values = {tag: {state[slot] for state in states} for tag, slot in self._slots.items()}
-        known = {tag: build.const(*seen, tag.type) for tag, seen in values.items() if len(seen) == 1}
+        known = {tag: build.const(min(seen), tag.type) for tag, seen in values.items() if len(seen) == 1}
         return build.substitute(expr, known)
 
     def _versions(self, stmt: Stmt, states: _States) -> tuple[Body, _States]:

@@ -53,17 +53,13 @@ def common_type(a: Type, b: Type) -> Type:
 def convert(value: Expr, type: Type) -> Expr:
     if type is Type.BOOL:
         return truth(value)
-    if isinstance(value, Const) and type in (Type.F32, Type.F64):
-        if value.type.is_float or abs(value.value) <= _EXACT_IN_DOUBLE:
-            with np.errstate(over="ignore"):
-                return build.const(float(np.dtype(type.value).type(value.value)), type)
-    if (
-        isinstance(value, Const)
-        and value.type.is_float
-        and type.is_integer
-        and type.min <= value.value <= type.max
-    ):
-        return build.const(value.value, type)
+    match value:
+        case Const(number, source) if type in (Type.F32, Type.F64):
+            if source.is_float or abs(number) <= _EXACT_IN_DOUBLE:
+                with np.errstate(over="ignore"):
+                    return build.const(float(np.dtype(type.value).type(number)), type)
+        case Const(number, source) if source.is_float and type.is_integer and type.min <= number <= type.max:
+            return build.const(number, type)
     return build.cast(value, type)
 
 

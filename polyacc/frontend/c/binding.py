@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 import numbers
-import operator
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from polyacc.frontend.c.datatypes import ArrayType, CType, StructType, innermost, scalars_in
 from polyacc.frontend.c.interface import Parameter
 from polyacc.frontend.c.statics import contents, field_of, is_wide, number_in, numpy_type
-from polyacc.ir import Array, Type, build
+from polyacc.ir import Array, Expr, Type, Var, build
 from polyacc.ir.evaluate import Values, evaluate
 
 _WIDE_ITEM = np.dtype("V16")
@@ -32,7 +31,7 @@ def _number(name: str, type: Type, argument: Any) -> int | float:
         wanted = "a number" if type.is_float else "an integer"
         raise TypeError(f"argument `{name}` must be {wanted} ({type}), not {_describe(argument)}")
     if not type.is_float:
-        if not type.min <= (value := operator.index(argument)) <= type.max:
+        if not type.min <= (value := int(cast(int, argument))) <= type.max:
             raise OverflowError(f"argument `{name}` is outside the range of {type}, {type.min} to {type.max}")
         return value
     try:
@@ -72,16 +71,32 @@ def scalars_of(parameter: Parameter, argument: Any) -> dict[str, int | float]:
 
 
 def boxed(parameter: Parameter, argument: Any) -> Any:
-    """An array for a number that is given for a file-scope scalar which the function changes."""
+    """A number as an array without axes, such as a file-scope scalar that the function changes needs."""
     type = parameter.parts[()].type
     return contents(type, {(): build.const(_number(parameter.name, type, argument), type)})
 
 
+def declared_extents(type: CType) -> list[Expr | None]:
+    """None for one that the declaration leaves open."""
+    return [type.extent, *declared_extents(type.element)] if isinstance(type, ArrayType) else []
+
+
 def declared_shape(type: CType, scalars: Values) -> list[int | None]:
-    """None for an extent that the declaration leaves open."""
-    if not isinstance(type, ArrayType):
-        return []
-    return [type.extent and max(evaluate(type.extent, scalars), 0), *declared_shape(type.element, scalars)]
+    return [max(evaluate(extent, scalars), 0) if extent else None for extent in declared_extents(type)]
+
+
+def field_strides(parameter: Parameter, shape: Sequence[int]) -> dict[str, int]:
+    """What the fields' views would supply, for an array of structs with this shape and C's layout."""
+    record = np.zeros(1, numpy_type(innermost(parameter.type)))
+    outer = [record.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    found = {}
+    for path, array in parameter.parts.items():
+        assert isinstance(array, Array)
+        view = _field_view(record.reshape([1] * len(shape)), path, array)
+        for stride, size in zip(array.strides, (*outer, *view.strides[len(shape) :]), strict=True):
+            assert isinstance(stride, Var)
+            found[stride.name] = size // array.type.size
+    return found
 
 
 def _numbers(name: str, type: Type, array: Any) -> Any:

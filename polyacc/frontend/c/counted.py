@@ -84,9 +84,10 @@ def _index(variable: Var) -> Expr:
 
 def _execute(stmt: Stmt, values: _Values) -> _Values:
     """The variables after the statement, in terms of their values at the start of the iteration."""
-    if isinstance(stmt, Assign) and isinstance(stmt.target, Var) and not stmt.target.type.is_float:
-        if is_small(value := build.substitute(stmt.value, values)):
-            return values | {stmt.target: value}
+    match stmt:
+        case Assign(Var() as target, value) if not target.type.is_float:
+            if is_small(value := build.substitute(value, values)):
+                return values | {target: value}
     return values | {variable: Var(_UNKNOWN, variable.type) for variable in assigned_variables([stmt])}
 
 
@@ -144,6 +145,33 @@ class Loops:
         if not any(analysis.emit_counted(variable) for variable in analysis.steps):
             self.code.emit(*loop.uncounted)
 
+    def emit_do(self, loop: Loop) -> None:
+        """The loop tests its condition after the body. Where it would hold at the start too, that is no matter."""
+        again = self.code.names.variable("again", Type.BOOL)
+        body = (*loop.body, Assign(again, loop.condition, position=loop.position))
+        in_order = (
+            Assign(again, build.TRUE, position=loop.position),
+            While(again, body, position=loop.position),
+        )
+        if condition := _Analysis(self, loop).condition_between_iterations():
+            known = _known_after(self.code.body)
+            with self.code.nested() as tested_first:
+                self.code.emit(
+                    *(Assign(each, known[each]) for each in known if each in walk.variables(condition))
+                )
+                self.emit(replace(loop, condition=condition))
+            self.code.branch(
+                build.substitute(condition, known), tested_first, self.without_versions(in_order)
+            )
+        else:
+            self.code.emit(*in_order)
+
+    def without_versions(self, body: Body) -> Body:
+        """For a fallback. The provisos of its inner loops may lean on the bounds of the counted version."""
+        return walk.rewrite_statements(
+            body, lambda stmt: stmt.otherwise if isinstance(stmt, If) and self.is_versioned(stmt) else (stmt,)
+        )
+
     def finish(self, body: Body) -> Body:
         """Fills in the placeholders, which enclosing loops have had their chance to simplify."""
 
@@ -199,6 +227,15 @@ class _Analysis:
             return Linear()
         signed = Type(f"int{variable.type.bits}")
         return replace(step, constant=signed.wrap(step.constant))
+
+    def condition_between_iterations(self) -> Expr | None:
+        """A condition that is tested after the body, in terms of the counters as they are then."""
+        condition = build.substitute(self._loop.condition, self._values[-1])
+        before = {
+            each: build.sub(each, build.cast(step.expr, each.type)) for each, step in self.steps.items()
+        }
+        rest = build.substitute(condition, {each: build.const(0, each.type) for each in before})
+        return build.substitute(condition, before) if is_pure(condition) and self._is_fixed(rest) else None
 
     def _side(self, value: Expr, variable: Var) -> tuple[Linear, tuple[tuple[Linear, Type], ...]] | None:
         """One side of a comparison as an exact integer, and the range that it must keep to for that."""
@@ -275,19 +312,12 @@ class _Analysis:
             self._emit_for(variable, bounds, others)
         placeholder = self._code.names.variable("counted", Type.BOOL)
         self._loops.provisos[placeholder] = needs
-        in_order = walk.rewrite_statements(self._loop.uncounted, self._in_order)
-        self._code.emit(If(placeholder, tuple(counted), in_order))
+        self._code.emit(If(placeholder, tuple(counted), self._loops.without_versions(self._loop.uncounted)))
         return True
 
     @staticmethod
     def _may_go(step: Linear, direction: int) -> bool:
         return bool(step.terms) or step.constant * direction > 0
-
-    def _in_order(self, stmt: Stmt) -> Body:
-        """Inner loops get no versions under a fallback: their provisos may lean on this loop's bounds."""
-        if isinstance(stmt, If) and self._loops.is_versioned(stmt):
-            return stmt.otherwise
-        return (stmt,)
 
     def _start(self, variable: Var) -> Expr:
         return widen(self._known.get(variable, variable))

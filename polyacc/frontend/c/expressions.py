@@ -31,6 +31,8 @@ def number(cx: Context, node: Node) -> Expr:
 
 
 def condition(cx: Context, node: Node) -> Expr:
+    if node.kind == "string":  # as in `assert(n > 0 && "why")`
+        return build.TRUE
     return as_number(evaluate(cx, node), Type.BOOL)
 
 
@@ -82,6 +84,8 @@ def _evaluate(cx: Context, node: Node, is_used: bool) -> Value:
             return convert(datatypes.size_of(locate(cx, operand).type), Type.U64)
         case "statement_expression", _, (block,):
             return _statement_expression(cx, block.children)
+        case "string", _, _:
+            raise Unsupported("a string is not supported")
         case "function_name", _, _:
             raise Unsupported("a pointer to a function is not supported", "call the function by its name")
     raise Unsupported(f"{node.value if node.kind == 'unsupported' else 'this construct'} is not supported")
@@ -198,7 +202,8 @@ def _assign(
             return arithmetic.binary(operator, old, operand, position) if operator else operand
 
         if not is_used:
-            return objects.update(cx, location, changed, position)
+            objects.update(cx, location, changed, position)
+            return None
         new = changed(as_number(objects.read(cx, location, position)))
         result = cx.code.snapshot(convert(new, location.type))
         objects.write(cx, location, result, position)

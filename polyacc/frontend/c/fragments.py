@@ -1,4 +1,4 @@
-"""Functions made of code that is not one: a file of bare loops, or the `#pragma scop` region of `main`."""
+"""Functions made of code that is not one: a file of bare loops, or a `#pragma scop` region."""
 
 from __future__ import annotations
 
@@ -16,87 +16,82 @@ def from_statements(like: Node, statements: Sequence[Node]) -> Node:
 
     The function returns the scalars that it computes for later use.
     """
-    declared = [node for group in statements if group.kind == "declarations" for node in group.children]
-    variables = [node for node in declared if node.kind == "variable"]
-    code = [node for node in statements if node.kind != "declarations"]
-    modified = modified_variables(*code)
-    loops = [node for node in descendants(*code) if node.kind in LOOPS]
-    counters = modified_variables(*(loop.children[2] for loop in loops if loop.kind == "for"))
-    mentioned = {node.key for node in descendants(*statements) if node.kind == "name"}
-    scratch_in_loops = {
-        key for key in modified if _is_set_first(key, [*code]) and _first_in(key, code) in loops
-    }
-
-    parameters, results = [], []
-    for variable in variables:
-        is_scalar = variable.declared is not None and variable.declared.kind == "scalar"
-        is_local = _is_set_first(variable.key, statements) or (is_scalar and variable.key not in mentioned)
-        if not variable.children and not is_local:
-            parameters.append(replace(variable, flags=("object",)))
-        if is_scalar and variable.key in modified - counters - scratch_in_loops:
-            results.append(Node("name", (), variable.value, key=variable.key, position=variable.position))
-
-    # An extent may use a variable that has an initializer, so those come first, as part of the interface.
-    keys = {parameter.key for parameter in parameters}
-    extents = {node.key for node in descendants(*parameters) if node.kind == "name"} - keys
+    groups = [node for node in statements if node.kind == "declarations"]
+    variables = [node for group in groups for node in group.children if node.kind == "variable"]
+    inputs = {node.key for node in variables if _is_input(node, statements)}
+    # An extent may use a variable that has an initializer, so that joins the parameters, as an `extent`.
+    extents: set[str] = set()
     for variable in reversed(variables):
-        if variable.key in extents:
-            extents |= {node.key for node in descendants(variable) if node.kind == "name"} - keys
-    constants = [replace(node, kind="extent", flags=()) for node in variables if node.key in extents]
-    interface = sorted([*parameters, *constants], key=lambda node: [v.key for v in variables].index(node.key))
+        if variable.key in inputs | extents:
+            extents |= _names_in(variable) - inputs
+    interface = [
+        replace(node, flags=("object",)) if node.key in inputs else replace(node, kind="extent", flags=())
+        for node in variables
+        if node.key in inputs | extents
+    ]
     body = [
-        replace(node, children=tuple(child for child in node.children if child.key not in keys | extents))
-        if node.kind == "declarations"
+        replace(node, children=tuple(child for child in node.children if child.key not in inputs | extents))
+        if node in groups
         else node
         for node in statements
     ]
-    block = Node(
-        "block", (*body, Node("results", tuple(results), position=like.position)), position=like.position
+    code = [node for node in statements if node not in groups]
+    results = Node(
+        "results", tuple(replace(node, kind="name") for node in variables if _is_result(node, code))
     )
-    return replace(like, children=(*interface, block), declared=Node("void"))
+    block = Node("block", (*body, results), position=like.position)
+    return replace(like, children=(*interface, block), declared=Node("void"), flags=("fragment",))
 
 
 def from_region(function: Node, lines: range) -> tuple[Node, set[int]]:
     """The statements on these lines, with the local variables that they use, and the lines of those."""
     blocks = (node for node in descendants(function) if node.kind == "block")
     inside = ([node for node in block.children if node.position.line in lines] for block in blocks)
-    region = next(filter(None, inside), [])
-    before = [
-        node
-        for node in descendants(function)
-        if node.kind == "variable" and node.position.line < lines.start and "static" not in node.flags
-    ]
-    modified = modified_variables(
-        *(
-            node
-            for node in descendants(function)
-            if node.position.line < lines.start and node.kind in ("assign", "unary")
-        )
-    )
-    needed = {node.key for node in descendants(*region)}
+    region: list[Node] = next(filter(None, inside), [])
+    earlier = [node for node in descendants(function) if node.position.line < lines.start]
+    modified = modified_variables(*(node for node in earlier if node.kind in ("assign", "unary")))
+    needed = _names_in(*region)
     used: list[Node] = []
-    for variable in reversed(before):
-        if variable.key in needed:
+    for variable in reversed(earlier):
+        if variable.kind == "variable" and variable.key in needed and "static" not in variable.flags:
             is_fixed = variable.key not in modified and _is_constant(variable)
             used.insert(0, variable if is_fixed else replace(variable, children=()))
-            needed |= {node.key for node in descendants(used[0])}
-    made = from_statements(function, [Node("declarations", tuple(used)), *region])
+            needed |= _names_in(used[0])
+    like = replace(function, value=f"{function.value}_scop")
+    made = from_statements(like, [Node("declarations", tuple(used)), *region])
     return made, {variable.position.line for variable in used}
 
 
+def _names_in(*roots: Node) -> set[str]:
+    return {node.key for node in descendants(*roots) if node.kind == "name"}
+
+
+def _is_scalar(variable: Node) -> bool:
+    return variable.declared is not None and variable.declared.kind == "scalar"
+
+
 def _is_constant(variable: Node) -> bool:
-    """Whether the rest of `main` cannot have had a part in its initial value."""
-    is_scalar = variable.declared is not None and variable.declared.kind == "scalar"
+    """Whether the code before the region cannot have had a part in its initial value."""
     is_closed = all(node.kind not in ("name", "call") for node in descendants(*variable.children))
-    return is_closed and (is_scalar or "const" in variable.flags)
+    return is_closed and (_is_scalar(variable) or "const" in variable.flags)
+
+
+def _is_input(variable: Node, statements: Sequence[Node]) -> bool:
+    is_unused = _is_scalar(variable) and _first_in(variable.key, statements) is None
+    return not (variable.children or is_unused or _is_set_first(variable.key, statements))
+
+
+def _is_result(variable: Node, code: Sequence[Node]) -> bool:
+    """Whether it is a scalar that the code changes, other than a counter or a loop's temporary."""
+    key, first = variable.key, _first_in(variable.key, code)
+    counters = modified_variables(*(node.children[2] for node in descendants(*code) if node.kind == "for"))
+    is_temporary = first is not None and first.kind in LOOPS and _is_set_first(key, code)
+    return _is_scalar(variable) and key in modified_variables(*code) - counters and not is_temporary
 
 
 def _first_in(key: str, statements: Sequence[Node]) -> Node | None:
     """The first of the statements that mentions the variable."""
-    mentions = (
-        s for s in statements if any(node.kind == "name" and node.key == key for node in descendants(s))
-    )
-    return next(mentions, None)
+    return next((statement for statement in statements if key in _names_in(statement)), None)
 
 
 def _is_set_first(key: str, statements: Sequence[Node]) -> bool:

@@ -61,7 +61,7 @@ def entries(type: CType, node: Node, evaluate: Callable[[Node], Value]) -> Entri
         if path is None:
             break
         if item.kind == "list":
-            if path + (0,) in found:
+            if (*path, 0) in found:
                 found = {at: value for at, value in found.items() if at[: len(path)] != path}
             found |= {
                 path + at: value for at, value in entries(part_type(type, path), item, evaluate).items()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from polyacc.frontend.c import datatypes, expressions, initializers, memory, objects, statics
 from polyacc.frontend.c.arithmetic import widen
@@ -24,6 +24,7 @@ class Parameter:
     default: Node | None = None
     #: The number of axes that the IR gives its elements.
     rank: int = 0
+    is_file_scope: bool = False
 
     @property
     def is_boxed(self) -> bool:
@@ -129,7 +130,7 @@ class Interface:
         return memory.first_element(memory.locate(store, ArrayType(element, None)))
 
     def _record(self, node: Node, parameter: Parameter) -> None:
-        self.parameters[node] = parameter
+        self.parameters[node] = replace(parameter, is_file_scope="file" in node.flags)
         self._cx.parameters += parameter.parts.values()
 
     def add_parameter(self, node: Node, name: str) -> None:
@@ -145,7 +146,7 @@ class Interface:
             )
         elif isinstance(opaque := innermost(type), OpaqueType):
             raise Unsupported(f"{opaque.description} is not supported")
-        elif "object" in node.flags and type.extent:
+        elif "object" in node.flags and type.extent and node.key not in cx.modified:
             cx.variables[node.key] = memory.whole_array(self._in_memory(node, name, type, False), type)
         else:
             pointer = self._in_memory(node, name, type, has_default=False)

@@ -11,7 +11,7 @@ import numpy as np
 from polyacc.frontend.c import memory, objects, statics
 from polyacc.frontend.c.arithmetic import convert, evaluation_type, widen
 from polyacc.frontend.c.context import Context
-from polyacc.frontend.c.datatypes import ArrayType, OpaqueType, size_of
+from polyacc.frontend.c.datatypes import ArrayType, CType, OpaqueType, size_of
 from polyacc.frontend.c.linear import exact_quotient
 from polyacc.frontend.c.memory import Allocation, Location, Pointer, Value
 from polyacc.frontend.c.objects import as_number
@@ -103,7 +103,8 @@ def _region(cx: Context, size: Value, *pointers: Value) -> tuple[Expr, list[Poin
         raise Unsupported(
             "the type of the memory is unknown here", "pass a pointer to the elements themselves"
         )
-    length, unit = widen(as_number(size)), starts[0].to.type
+    length = widen(as_number(size))
+    unit: CType = starts[0].to.type
     is_one_type = all(start.to.type == unit for start in starts)
     while isinstance(unit, ArrayType) and not (is_one_type and exact_quotient(length, size_of(unit))):
         unit = unit.element
@@ -235,10 +236,18 @@ def _classification(name: str) -> tuple[int, Translation] | None:
     return (1, translate) if name in _CLASSIFICATIONS else None
 
 
-def find(name: str, argument_count: int) -> Translation:
+def _lookup(name: str) -> tuple[int, Translation] | None:
     stem = name.removeprefix("__builtin_")
     found = _OTHERS.get(stem) or _classification(stem) or _on_floats(stem, Type.F64)
-    found = found or _on_floats(stem.removesuffix("f"), Type.F32)
+    return found or _on_floats(stem.removesuffix("f"), Type.F32)
+
+
+def is_known(name: str) -> bool:
+    return name in IGNORED or name in CONSTANTS or _lookup(name) is not None
+
+
+def find(name: str, argument_count: int) -> Translation:
+    found = _lookup(name)
     if found and found[0] == argument_count:
         return found[1]
     if _OUTPUT.fullmatch(name):

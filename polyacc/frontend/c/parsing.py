@@ -7,13 +7,13 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from polyacc.errors import CompileError, Diagnostic
-from polyacc.frontend.c import fragments, limits
+from polyacc.frontend.c import fragments, library, limits
 from polyacc.frontend.c.files import Files
 from polyacc.frontend.c.syntax import LOOPS, Definitions, Node, descendants
 from polyacc.ir import NOWHERE, Position, Type
@@ -29,8 +29,8 @@ _FLAGS = (
     ),
 )
 _MOST_ERRORS_SHOWN = 20
-#: Stands in for the file that wraps a function around bare loops.
-_WRAPPER = "<loops>"
+#: They would add the system's headers to the search.
+_SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH")
 
 
 @dataclass(frozen=True)
@@ -82,16 +82,18 @@ class _Reading:
 class _Parser:
     def __init__(self, path: str, flags: Sequence[str]) -> None:
         self.files = Files(path)
+        #: Whether a function is put around the file's text, from a line before its first.
+        self.wraps = False
+        self._main = os.path.abspath(path)
         self._flags = [*_FLAGS, *flags]
         #: What libclang reads in place of the files on disk.
         self._texts = {path: list(self.files.lines(path))}
 
-    def read(self, wrapped: bool = False) -> _Reading:
-        main = self.files.main
-        texts = {path: "\n".join(lines) + "\n" for path, lines in self._texts.items()}
-        if wrapped:
-            texts[_WRAPPER] = f'void {fragments.NAME}(void) {{\n#include "{main}"\n}}\n'
-        answer = self._run({"path": _WRAPPER if wrapped else main, "texts": texts})
+    def read(self) -> _Reading:
+        texts = {os.path.abspath(path): "\n".join(lines) + "\n" for path, lines in self._texts.items()}
+        if self.wraps:
+            texts[self._main] = f"void {fragments.NAME}(void) {{\n{texts[self._main]}}}\n"
+        answer = self._run({"path": self._main, "texts": texts})
         if refusal := answer.get("refusal"):
             raise CompileError(Diagnostic(self._position(refusal["at"]), refusal["message"]))
         reading = _Reading([], [], [], [])
@@ -100,7 +102,7 @@ class _Parser:
             header = re.search(r"byte order mark detected in '(.*)', but", found.message)
             if header and header[1] not in self._texts:
                 self._texts[header[1]] = list(self.files.lines(header[1]))
-                return self.read(wrapped)
+                return self.read()
             if header := re.fullmatch(r"'(.*)' file not found", found.message):
                 if f'"{header[1]}"' not in found.position.text:
                     reading.missing.append(header[1])
@@ -141,11 +143,10 @@ class _Parser:
         return json.loads(done.stdout)
 
     def _position(self, at: Sequence[Any]) -> Position:
-        if at[0] == _WRAPPER:
-            return Position(self.files.main, 1 if at[1] == 1 else len(self.files.lines(self.files.main)))
-        return self.files.position(
-            re.sub(r"^\./(?=.)", "", at[0]) if at[0] != self.files.main else at[0], *at[1:]
-        )
+        path, line, column = at
+        if path == self._main:
+            path, line = self.files.main, max(line - self.wraps, 1)
+        return self.files.position(path, line, column)
 
     def _node(self, fields: dict[str, Any]) -> Node:
         return Node(
@@ -182,21 +183,37 @@ class _Parser:
         return lines != before
 
 
-#: They would add the system's headers to the search.
-_SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH")
+def _marked_lines(files: Files, function: _Item) -> range:
+    """From a function's first `#pragma scop` to its last `#pragma endscop`."""
+    lines = files.lines(function.start.file)[function.start.line : function.end.line]
+
+    def find(word: str) -> list[int]:
+        numbered = enumerate(lines, function.start.line + 1)
+        return [number for number, line in numbered if re.match(rf"\s*#\s*pragma\s+{word}\b", line)]
+
+    starts = find("scop")
+    return range(starts[0], max(find("endscop"), default=function.end.line)) if starts else range(0)
 
 
-def _pragma_lines(files: Files, word: str) -> list[int]:
-    pattern = re.compile(rf"\s*#\s*pragma\s+{word}\b")
-    return [number for number, line in enumerate(files.lines(files.main), 1) if pattern.match(line)]
+def _is_harness(function: Node, lines: range, defined: Container[str], errors: Sequence[Diagnostic]) -> bool:
+    """Whether the code around the marked lines does what cannot be compiled, such as timing or printing."""
+    outside = [node for node in descendants(function) if node.position.line not in lines]
+    names = [node.value for node in outside if node.kind == "function_name"]
+    has_error = any(error.position.line not in lines for error in errors)
+    return has_error or any(name not in defined and not library.is_known(name) for name in names)
 
 
 def _bare_loops(parser: _Parser, reading: _Reading) -> Definitions:
     """The definitions of a file that has no function: its loops make one, or else it is an error."""
-    wrapped = parser.read(wrapped=True)
+    parser.wraps = True
+    wrapped = parser.read()
     nodes = list(descendants(*(item.node for item in wrapped.functions)))
     has_function = any("function definition" in error.message for error in wrapped.errors)
-    if has_function or not any(node.kind in LOOPS for node in nodes):
+    # libclang drops a loop that has an error in it.
+    first_words = (
+        re.split(r"\W", at.text[at.column - 1 :])[0] for at in (e.position for e in reading.errors)
+    )
+    if has_function or not {*first_words, *(node.kind for node in nodes)} & set(LOOPS):
         nothing = Diagnostic(Position(parser.files.main, 1), "the file has no function and no loop")
         raise CompileError(*reading.explained(reading.errors or [nothing]))
     if wrapped.errors:
@@ -209,9 +226,9 @@ def _statics(roots: Sequence[Node]) -> dict[str, Node]:
     found: dict[str, Node] = {}
     for node in descendants(*roots):
         # Of several declarations, the one with the initializer counts.
-        if "static" in node.flags and (node.key not in found or not found[node.key].children):
-            if node.key not in found or "extern" not in node.flags:
-                found[node.key] = node
+        earlier = found.get(node.key)
+        if "static" in node.flags and not (earlier and (earlier.children or "extern" in node.flags)):
+            found[node.key] = node
     return found
 
 
@@ -230,15 +247,13 @@ def read_definitions(path: str, flags: Sequence[str]) -> tuple[Definitions, list
         raise CompileError(*reading.explained(reading.errors))
 
     functions = {item.node.value: item.node for item in reading.functions}
-    starts, ends = _pragma_lines(parser.files, "scop"), _pragma_lines(parser.files, "endscop")
     marked = []
     for item in reading.functions:
-        inside = [line for line in starts if item.covers(Position(path, line))]
-        if inside:
-            marked.append(item.node.value)
-        if inside and item.node.value == "main":
-            lines = range(inside[0], next((end for end in ends if end > inside[0]), item.end.line))
-            functions["main"], used = fragments.from_region(item.node, lines)
-            errors["main"] = [error for error in errors["main"] if error.position.line in {*lines, *used}]
+        name, lines = item.node.value, _marked_lines(parser.files, item)
+        if lines and (name == "main" or _is_harness(item.node, lines, functions, errors[name])):
+            region, used = fragments.from_region(item.node, lines)
+            errors[region.value] = [error for error in errors[name] if error.position.line in {*lines, *used}]
+            name = functions.setdefault(region.value, region).value
+        marked += [name] * bool(lines)
     explained = {name: reading.explained(found) for name, found in errors.items()}
     return Definitions(functions, _statics([item.node for item in reading.items]), explained), marked

@@ -108,9 +108,11 @@ class Pointers:
         wanted = [self._target(ref, is_moving) for _, ref in choices]
         for target in wanted:
             self._admit(cell, target)
-            if target.store and target.store.startswith(HEAP) and not is_new_memory:
-                if self._loop_depths[target.store] > self._loop_depths[cell.key]:
-                    raise _outlives(cell)
+            # The next iteration's allocation is the same array in the IR, so none may outlive its own.
+            store = target.store or ""
+            is_shared_heap = store.startswith(HEAP) and not is_new_memory
+            if is_shared_heap and self._loop_depths[store] > self._loop_depths[cell.key]:
+                raise _outlives(cell)
         self._used.add(cell.key)
         targets = self._targets[cell.key]
         numbers = [next(at for at, known in enumerate(targets) if known.covers(target)) for target in wanted]
@@ -127,8 +129,8 @@ class Pointers:
             values |= {
                 axis: self._code.snapshot(values[axis], cell.name) for axis in values if axis is not None
             }
-        for axis in sorted(values, key=lambda axis: axis is not None):
-            self._code.assign(self._variable(cell, axis), values[axis])
+        for part in sorted(values, key=lambda axis: axis is not None):
+            self._code.assign(self._variable(cell, part), values[part])
         self._latest[cell.key] = (self._code.junctions if len(numbers) == 1 else -1, numbers[0])
 
     def _target(self, ref: Reference | None, is_moving: bool) -> Target:

@@ -24,7 +24,7 @@ _KEEP_GOING = 0x200
 _TYPE_KINDS = 200
 _MEMORY_BYTES = 4 << 30
 _EVALUATED_INTEGER, _EVALUATED_FLOAT = 1, 2
-_FLOATS = {21: "float32", 22: "float64", 32: "float16", 39: "bfloat16"}
+_FLOATS = {21: "float32", 22: "float64", 32: "float16"}
 _UNSIGNED_KINDS, _SIGNED_KINDS = range(4, 13), range(13, 21)
 # In the order of CXUnaryOperatorKind and CXBinaryOperatorKind, from 1.
 _UNARY = re.findall(r"\S+", "x++ x-- ++ -- & * + - ~ ! __real__ __imag__ __extension__")
@@ -45,12 +45,14 @@ _PLAIN = {
     Kind.RETURN_STMT: "return",
     Kind.CONDITIONAL_OPERATOR: "conditional",
     Kind.ARRAY_SUBSCRIPT_EXPR: "subscript",
+    Kind.STRING_LITERAL: "string",
     Kind.CALL_EXPR: "call",
     Kind.INIT_LIST_EXPR: "list",
     Kind.StmtExpr: "statement_expression",
 }
+_OTHER_NUMBERS = (TypeKind.LONGDOUBLE, TypeKind.FLOAT128, TypeKind.COMPLEX, TypeKind.VECTOR)
 _LITERALS = (Kind.INTEGER_LITERAL, Kind.FLOATING_LITERAL, Kind.CHARACTER_LITERAL)
-_DESCRIPTIONS = {Kind.STRING_LITERAL: "a string", Kind.ASM_STMT: "inline assembly"}
+_DESCRIPTIONS = {Kind.ASM_STMT: "inline assembly"}
 
 _UINT = ctypes.POINTER(ctypes.c_uint)
 #: What the Python binding lacks: result type, then argument types.
@@ -96,6 +98,8 @@ def _scalar_name(type: cindex.Type) -> str | None:
         return _scalar_name(type.get_declaration().enum_type)
     if kind in _UNSIGNED_KINDS or kind in _SIGNED_KINDS:
         return f"{'uint' if kind in _UNSIGNED_KINDS else 'int'}{8 * type.get_size()}"
+    if kind == TypeKind.UNEXPOSED.value and type.spelling.endswith("__bf16"):
+        return "bfloat16"
     return "bool" if kind == TypeKind.BOOL.value else _FLOATS.get(kind)
 
 
@@ -327,9 +331,8 @@ class _Reader:
         folds |= self._in_static_initializer and "128" not in str(scalar)
         if scalar and folds and (value := _evaluate(cursor)) is not None:
             return {"kind": "constant", "type": scalar, "value": value}
-        if not scalar and re.search(r"long double|_Complex|__float128", cursor.type.get_canonical().spelling):
-            if kind is not Kind.DECL_REF_EXPR:
-                return {"kind": "unsupported", "value": f"the type `{cursor.type.spelling}`"}
+        if not scalar and cursor.type.get_canonical().kind in _OTHER_NUMBERS:
+            return {"kind": "unsupported", "value": f"the type `{cursor.type.spelling}`"}
         return {"type": scalar, **self._operation(cursor, kind, scalar)}
 
     def _operation(self, cursor: Cursor, kind: Any, scalar: str | None) -> Json:
@@ -379,16 +382,13 @@ class _Reader:
             if cursor.type._kind_id != TypeKind.DEPENDENT.value:
                 inner = self.node(children[0])
                 return inner if inner.get("type") == scalar else {"kind": "convert", "children": [inner]}
-        elif len(children) > 1 and cursor.type._kind_id == TypeKind.VOID.value:
-            if all(token.spelling != "..." for token in cursor.get_tokens()):
-                path = [
-                    {
-                        "kind": "constant",
-                        "value": step.spelling if _kind(step) is Kind.MEMBER_REF else _evaluate(step),
-                    }
-                    for step in children[:-1]
-                ]
-                return {"kind": "designated", "children": [*path, self.node(children[-1])]}
+        is_designated = len(children) > 1 and cursor.type.kind is TypeKind.VOID
+        if is_designated and all(token.spelling != "..." for token in cursor.get_tokens()):
+            steps = [
+                step.spelling if _kind(step) is Kind.MEMBER_REF else _evaluate(step) for step in children[:-1]
+            ]
+            path = [{"kind": "constant", "value": step} for step in steps]
+            return {"kind": "designated", "children": [*path, self.node(children[-1])]}
         return {"kind": "unsupported", "value": "this construct"}
 
 

@@ -13,7 +13,7 @@ from polyacc.frontend.c.counted import Loop
 from polyacc.frontend.c.datatypes import ArrayType, OpaqueType, innermost
 from polyacc.frontend.c.expressions import evaluate
 from polyacc.frontend.c.syntax import Node, Unsupported
-from polyacc.ir import Body, Const, Exit, Expr, Op, Type, Var, While, build
+from polyacc.ir import Body, Const, Exit, Expr, Op, Type, Var, build
 
 
 def translate(cx: Context, node: Node) -> None:
@@ -139,15 +139,14 @@ def _loop(cx: Context, test: Node, body: Node, *step: Node) -> None:
 
 
 def _do(cx: Context, body: Node, test: Node) -> None:
-    with _breakable(cx):
+    with _breakable(cx) as break_label:
         if test.kind == "constant" and not test.value:
-            return _iteration(cx, body)
-        again = cx.code.names.variable("again", Type.BOOL)
+            _iteration(cx, body)
+            return
         with cx.code.nested() as statements:
             _iteration(cx, body)
-            cx.code.assign(again, _condition(cx, test))
-        cx.code.assign(again, build.TRUE)
-        return cx.code.emit(While(again, tuple(statements)))
+            condition = _condition(cx, test)
+        cx.loops.emit_do(Loop((), condition, tuple(statements), break_label, cx.code.position))
 
 
 @dataclass

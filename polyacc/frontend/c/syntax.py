@@ -26,7 +26,8 @@ class Node:
     declared: Node | None = None
     #: Tells variables of one name apart.
     key: str = ""
-    #: Of a variable: `static`, `file` (at file scope), `const`, `extern`; `object` if it is a parameter, but no pointer.
+    #: Of a variable: `static`, `file` (at file scope), `const`, `extern`. `fragments` adds `fragment` to its
+    #: functions, and `object` to their parameters, since arrays among them are no pointers.
     flags: tuple[str, ...] = ()
     position: Position = NOWHERE
 

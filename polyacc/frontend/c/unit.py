@@ -74,7 +74,7 @@ class TranslationUnit:
             lambda name: functions[name].position.file == self.path,
             lambda name: not any(self.definitions.errors.get(callee.value) for callee in calls[name]),
             lambda name: name == "kernel",
-            lambda name: not any(functions[name] in calls[other][1:] for other in names),
+            lambda name: not any(functions[name] in calls[other][1:] for other in calls),
         ):
             names = [name for name in names if test(name)] or names
         return names[0] if len(names) == 1 else None
@@ -134,6 +134,11 @@ class CSource:
     @property
     def parameters(self) -> tuple[Parameter, ...]:
         return self._usual.parameters
+
+    @property
+    def is_fragment(self) -> bool:
+        """Whether it is made of loops that are no function in the file."""
+        return "fragment" in self.unit.definitions.functions[self.name].flags
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
         translation, given = self._usual, self._match(args, kwargs)

@@ -1,0 +1,162 @@
+"""What each command does. It gives its exit status, or raises for bad input."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from polyacc import codegen, pipeline
+from polyacc.cli import output, reference
+from polyacc.cli.doctor import doctor
+from polyacc.cli.programs import Sample, arguments_for, load_source, sample_call
+from polyacc.compiled import Variant
+from polyacc.dispatch import JitFunction
+from polyacc.dispatch.verification import Agreement, Contender, Trial, compare_runs
+from polyacc.errors import PerformanceWarning
+from polyacc.frontend.c import CSource
+from polyacc.ir.printer import format_function
+from polyacc.options import Options, Target
+from polyacc.settings import Settings, with_environment
+
+
+def _options(options: argparse.Namespace, target: Target) -> Options:
+    if options.arch not in codegen.ARCHITECTURES:
+        raise ValueError(f"--arch must be one of {', '.join(codegen.ARCHITECTURES)}, not {options.arch!r}")
+    return Options(target, options.arch, options.exact, options.ftz)
+
+
+def _variant(sample: Sample, options: Options, is_strict: bool) -> Variant:
+    variant = pipeline.compile_variant(sample.function, sample.values, {}, options)
+    if variant.serial_reason and is_strict:
+        raise PerformanceWarning(_no_kernels(sample, variant))
+    return variant
+
+
+def _no_kernels(sample: Sample, variant: Variant) -> str:
+    return f"{sample.function.name} has no kernels: {variant.serial_reason}"
+
+
+def _stage(options: argparse.Namespace) -> str:
+    chosen, source = _options(options, "cuda"), load_source(options)
+    if options.emit == "ir" and isinstance(source, CSource):
+        return format_function(source.function)
+    sample = sample_call(source, options.values)
+    if options.emit == "ir":
+        return format_function(sample.function)
+    if options.emit in ("model", "schedule"):
+        return pipeline.dump(sample.function, sample.values, chosen, options.emit)
+    variant = _variant(sample, chosen, options.strict)
+    if variant.serial_reason:
+        warnings.warn(_no_kernels(sample, variant), PerformanceWarning, stacklevel=1)
+    code = codegen.generate(variant.program, chosen)
+    return code.ptx if options.emit == "ptx" else code.device_llvm
+
+
+def _compile(options: argparse.Namespace) -> int:
+    if options.output == "-":
+        options.output = None
+    if options.output:
+        output.require_writable(options.output, options.file)
+    text = _stage(options).rstrip("\n") + "\n"
+    if options.output:
+        with output.replacing(options.output) as file:
+            file.write(text.encode())
+    else:
+        sys.stdout.write(text)
+    return 0
+
+
+def _explain(options: argparse.Namespace) -> int:
+    from polyacc.explanation import explain
+
+    chosen = _options(options, options.target)
+    sample = sample_call(load_source(options), options.values)
+    report = explain(_variant(sample, chosen, options.strict), sample.values)
+    scalars = {
+        item.name: sample.values[item.name]
+        for item in sample.function.parameters
+        if item.name in sample.values
+    }
+    if options.json:
+        print(json.dumps({**report.to_dict(), "call": scalars}, indent=2))
+    else:
+        print(report)
+        if scalars:
+            print("\nThis is for the call with", *(f"{name}={value}" for name, value in scalars.items()))
+    return 0
+
+
+def _check(function: JitFunction, arguments: Mapping[str, Any], options: argparse.Namespace) -> Agreement:
+    source = function.source
+    if isinstance(source, CSource):
+        source.bind((), arguments)
+        flags = [
+            *(f"-D{name}={value}" for name, value in options.defines),
+            *(f"-I{name}" for name in options.include_dirs),
+        ]
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                built = Contender(*reference.build_reference(source, arguments, flags, Path(folder)))
+                return compare_runs(
+                    Contender(source.name, function), built, Trial((), arguments, (), {}), exact=False
+                )
+            except reference.NoReference as reason:
+                print(f"polyacc: comparing with ordered code, since {reason}", file=sys.stderr)
+    return function.verify(**arguments)
+
+
+def _saved_result(name: str, result: Any) -> dict[str, Any]:
+    if isinstance(result, tuple):
+        return {
+            key: value
+            for at, part in enumerate(result)
+            for key, value in _saved_result(f"{name}.{at}", part).items()
+        }
+    if isinstance(result, int) and np.asarray(result).dtype.hasobject:
+        return {name: np.frombuffer((result % (1 << 128)).to_bytes(16, "little"), np.uint64)}
+    return {} if result is None else {name: result}
+
+
+def _run(options: argparse.Namespace) -> int:
+    if options.output:
+        output.require_writable(options.output, options.file)
+    source = load_source(options)
+    arguments = arguments_for(source, options.values, options.seed)
+    settings = with_environment(Settings(options.target, options.exact, options.strict, options.ftz))
+    function = JitFunction(source, settings)
+    inputs = (
+        {
+            name: value.copy("K") if isinstance(value, np.ndarray) else value
+            for name, value in arguments.items()
+        }
+        if options.check
+        else {}
+    )
+    profile = function.profile(
+        **arguments
+    )  # first, so that the C compiler's code never gets arrays that are too small
+    print(profile)
+    if profile.result is not None:
+        print(f"returned {profile.result}")
+    if options.check:
+        print(_check(function, inputs, options))
+    if options.output:
+        arrays = {name: value for name, value in arguments.items() if isinstance(value, np.ndarray)}
+        output.save_arrays(options.output, arrays | _saved_result("return", profile.result))
+    return 0
+
+
+COMMANDS: dict[str, Callable[[argparse.Namespace], int]] = {
+    "compile": _compile,
+    "explain": _explain,
+    "run": _run,
+    "doctor": doctor,
+}

@@ -1,0 +1,26 @@
+/* Reads each file named on the command line into a buffer, calls polyacc_entry, and writes them back. */
+#include <stdio.h>
+#include <stdlib.h>
+
+void polyacc_entry(void **data, long *sizes);
+
+int main(int argc, char **argv) {
+  void *data[argc];
+  long sizes[argc];
+  FILE *files[argc];
+  for (int at = 0; at < argc - 1; at++) {
+    FILE *file = files[at] = fopen(argv[at + 1], "r+b");
+    if (!file || fseek(file, 0, SEEK_END)) return 1;
+    sizes[at] = ftell(file);
+    rewind(file);
+    /* The function may assume a vector's alignment. */
+    data[at] = aligned_alloc(64, (sizes[at] / 64 + 1) * 64);
+    if (!data[at] || fread(data[at], 1, sizes[at], file) != (size_t)sizes[at]) return 1;
+  }
+  polyacc_entry(data, sizes);
+  for (int at = 0; at < argc - 1; at++) {
+    rewind(files[at]);
+    if (fwrite(data[at], 1, sizes[at], files[at]) != (size_t)sizes[at] || fclose(files[at])) return 1;
+  }
+  return 0;
+}

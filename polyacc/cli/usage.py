@@ -1,0 +1,161 @@
+"""The commands' options and help."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from polyacc.settings import TARGETS
+
+_DESCRIPTION = "Compiles plain loops, in C or Python, to parallel code for NVIDIA GPUs and for CPUs."
+_STATUSES = "exit status: 0 on success, 1 for bad input or a failed run or check, 2 for bad usage"
+_VALUES = """\
+values:
+  n=1000  alpha=0.5    a scalar
+  A=a.npy              an array from a file; A=data.npz takes its entry `A`
+  A=float32[512,512]   an array of this type and shape, filled with seeded data
+  data.npz             every entry that has the name of a parameter
+"""
+_SAMPLE = "Values that are not given for a C function are chosen large, and within its declared extents."
+
+
+def _define(text: str) -> tuple[str, str]:
+    name, has_value, value = text.partition("=")
+    if not re.fullmatch(r"[^\W\d]\w*(\(.*\))?", name):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME or NAME=VALUE")
+    return name, value if has_value else "1"
+
+
+def _value(text: str) -> str:
+    if not (re.match(r"[^\W\d][\w.]*=.", text) or text.endswith(".npz")):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE or a .npz file")
+    return text
+
+
+def _command(name: str, description: str, *examples: str) -> argparse.ArgumentParser:
+    """One that takes a source file."""
+    lines = "".join(f"  polyacc {name} {example}\n" for example in examples)
+    parser = argparse.ArgumentParser(
+        prog=f"polyacc {name}",
+        description=description,
+        epilog=f"{_VALUES}\nexamples:\n{lines}\n{_STATUSES}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("file", metavar="FILE", help="a C file, or a Python file whose name ends in .py")
+    add("values", metavar="NAME=VALUE", nargs="*", default=[], type=_value, help="the function's arguments")
+    add("-f", "--function", metavar="F", help="default: the one with `#pragma scop`, or the obvious one")
+    add(
+        "-D",
+        dest="defines",
+        metavar="N[=V]",
+        action="append",
+        default=[],
+        type=_define,
+        help="define a macro",
+    )
+    add("-I", dest="include_dirs", metavar="DIR", action="append", default=[], help="search DIR for headers")
+    add("--exact", action="store_true", help="keep the source's order of float operations")
+    add("--ftz", action="store_true", help="flush float32 subnormals to zero in GPU kernels")
+    add("--strict", action="store_true", help="fail, not warn, if the function does not run in parallel")
+    add("--traceback", action="store_true", help="show Python's traceback on failure, for a bug report")
+    return parser
+
+
+def _add_arch(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--arch", default="sm_90", help="the GPU to compile for (default: %(default)s)")
+
+
+def _compile() -> argparse.ArgumentParser:
+    parser = _command(
+        "compile",
+        f"Writes a function's GPU kernels as PTX. It needs no GPU.\n{_SAMPLE}",
+        "gemm.c -o gemm.ptx",
+        "gemm.c -D N=4096 -I include --arch sm_80 --emit schedule",
+    )
+    _add_arch(parser)
+    stages = ("ptx", "llvm", "ir", "model", "schedule")
+    parser.add_argument(
+        "--emit", choices=stages, default="ptx", help="the stage to write (default: %(default)s)"
+    )
+    parser.add_argument("-o", "--output", metavar="OUT", help="default: standard output")
+    return parser
+
+
+def _explain() -> argparse.ArgumentParser:
+    parser = _command(
+        "explain",
+        f"Says which loops run in parallel and how, and why the others do not. It runs nothing.\n{_SAMPLE}",
+        "gemm.c",
+        "gemm.c n=64 --json",
+    )
+    _add_arch(parser)
+    parser.add_argument("--target", choices=TARGETS[1:], default="cuda", help="default: %(default)s")
+    parser.add_argument("--json", action="store_true", help="write the report as JSON")
+    return parser
+
+
+def _run() -> argparse.ArgumentParser:
+    parser = _command(
+        "run",
+        "Calls a function once, and prints its result and its times.\n"
+        "The arrays of a C function that are not given are filled with seeded data.",
+        "gemm.c n=1000 alpha=1.5 --check",
+        "blur.c image=image.npy --target sim -o out.npz",
+    )
+    add = parser.add_argument
+    add("--target", choices=TARGETS, default="auto", help="where to run (default: a GPU if there is one)")
+    add(
+        "--check",
+        action="store_true",
+        help="compare with the C compiler ($CC or cc), or else with ordered code",
+    )
+    add("--seed", type=int, default=0, help="for the data that is filled in (default: %(default)s)")
+    add("-o", "--output", metavar="OUT.npz", help="save all arrays, and the result as `return`")
+    return parser
+
+
+def _doctor() -> argparse.ArgumentParser:
+    description = (
+        "Reports the libraries, tools and GPU that polyacc finds, and tries a small function on each target."
+    )
+    parser = argparse.ArgumentParser(prog="polyacc doctor", description=description, epilog=_STATUSES)
+    parser.set_defaults(traceback=False)
+    return parser
+
+
+_COMMANDS = {
+    "compile": (_compile, "write a function's GPU kernels as PTX"),
+    "explain": (_explain, "say what runs in parallel, and why the rest does not"),
+    "run": (_run, "call a function on given or seeded data, and check it"),
+    "doctor": (_doctor, "check the installation and the GPU"),
+}
+
+
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    argv = sys.argv[1:] if argv is None else list(argv)
+    summaries = "".join(f"  {name:<9} {summary}\n" for name, (_, summary) in _COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="polyacc",
+        usage="%(prog)s [-h] [--version] COMMAND ...",
+        description=f"{_DESCRIPTION}\n\ncommands:\n{summaries}",
+        epilog=f"`polyacc COMMAND --help` describes a command.\n{_STATUSES}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument(
+        "--version", action="version", version=f"polyacc {version_of('polyacc') or '(not installed)'}"
+    )
+    parser.add_argument("command", metavar="COMMAND", choices=_COMMANDS, help=argparse.SUPPRESS)
+    command = parser.parse_args(argv[:1]).command
+    # argparse's own subcommands cannot mix options and values, as in `run f.c --check n=5`.
+    return _COMMANDS[command][0]().parse_intermixed_args(argv[1:], argparse.Namespace(command=command))
+
+
+def version_of(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
