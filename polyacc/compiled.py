@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from polyacc.ir import Expr, Program
 from polyacc.ir.evaluate import Values, evaluate
+from polyacc.report import Report
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,7 @@ class Variant:
     needs_rollback: bool
     #: Set where the program has no kernels: why nothing runs in parallel. Ordered code takes the call.
     serial_reason: str | None
+    report: Report
 
     def accepts(self, values: Values) -> bool:
         return all(evaluate(guard.condition, values) for guard in self.guards)

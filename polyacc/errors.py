@@ -41,5 +41,9 @@ class CompileError(Exception):
         return "\n".join(map(str, self.diagnostics))
 
 
+class Unmodelled(Exception):
+    """Raised and caught inside the compiler: the function can only run in order, for the reason given."""
+
+
 class PerformanceWarning(UserWarning):
     """A call gave the right result, but not on the target or with the parallelism that was asked for."""

@@ -3,12 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
-from polyacc.compiled import Transfer, Variant
-from polyacc.ir import Function, Program, build, walk
+import islpy as isl
+
+from polyacc.compiled import Variant
+from polyacc.errors import Unmodelled
+from polyacc.explanation import loop_reason
+from polyacc.explanation.describe import describe, describe_ordered
+from polyacc.ir import Function, Load, Program, Subscript
 from polyacc.ir.evaluate import Values
-from polyacc.ir.verify import verify_function
+from polyacc.ir.verify import verify_function, verify_program
+from polyacc.lower import lower, with_unset_variables
+from polyacc.lower.transfers import transfers
+from polyacc.model.accesses import accesses_in
+from polyacc.model.affine import LARGEST_PARAMETER, Forms
+from polyacc.model.checks import may_stop_regardless_of_data, remove_checks
+from polyacc.model.context import LOCK, is_out_of_budget
+from polyacc.model.ranges import greatest_value
+from polyacc.model.region import format_region
+from polyacc.model.scope import Scope
+from polyacc.normalize import Loops, expose_indices, expose_scalars
+from polyacc.normalize.layouts import specialize_layouts
+from polyacc.normalize.witness import Witness
 from polyacc.options import Options
+from polyacc.report import Report
+from polyacc.schedule.outline import Outline, outline
+from polyacc.schedule.targets import planner_for
+from polyacc.schedule.tree import format_tree
 
 
 def compile_variant(function: Function, values: Values, same: Mapping[str, str], options: Options) -> Variant:
@@ -18,14 +40,103 @@ def compile_variant(function: Function, values: Values, same: Mapping[str, str],
     for ordered code, no other array that is written shares memory with itself or another.
     """
     verify_function(function)
-    program = Program(
-        function.name,
-        (*function.arrays, *function.inputs),
-        function.body,
-        (),
-        function.results,
-        may_overlap=True,
-    )
-    written = walk.written_by(function.body)
-    transfers = tuple(Transfer(array.name, build.TRUE, array in written) for array in function.arrays)
-    return Variant(program, (), transfers, True, "the function is compiled in order")
+    witness = Witness(function.inputs, values)
+    with LOCK:
+        try:
+            variant = _compile(function, same, witness, options)
+        except (Unmodelled, RecursionError, isl.Error) as error:
+            variant = _ordered(function, witness, _why_unmodelled(error))
+    verify_program(variant.program)
+    return variant
+
+
+def _compile(function: Function, same: Mapping[str, str], witness: Witness, options: Options) -> Variant:
+    scope = Scope(Forms(witness))
+    loops = _without_checks(function, same, scope)
+    if options.ordered:
+        return _ordered(loops.function, witness, "the function is compiled in order")
+    loops, scheduled = _schedule(loops, scope, options)
+    if not scheduled.is_parallel:
+        report = describe(function, loops, scheduled, None, options.target)
+        return replace(_ordered(function, witness, _why_serial(report, witness.values)), report=report)
+    lowered = lower(loops.function, scheduled, options)
+    moved = transfers(function, loops.function.body, scheduled)
+    report = describe(function, loops, scheduled, lowered, options.target)
+    may_stop = may_stop_regardless_of_data(loops.function.body) or lowered.may_redo_in_order
+    return Variant(lowered.program, witness.guards, moved, may_stop, None, report)
+
+
+def _without_checks(function: Function, same: Mapping[str, str], scope: Scope) -> Loops:
+    loops = expose_indices(specialize_layouts(function, same, scope.witness), scope.witness)
+    return replace(loops, function=replace(loops.function, body=remove_checks(loops.function.body, scope)))
+
+
+def _schedule(loops: Loops, scope: Scope, options: Options) -> tuple[Loops, Outline]:
+    loops = expose_scalars(loops, scope.witness, options.exact)
+    return loops, outline(loops, scope, planner_for(options))
+
+
+def _ordered(function: Function, witness: Witness, reason: str) -> Variant:
+    body = function.body
+    host = with_unset_variables(body, function.signature)
+    program = Program(function.name, function.signature, host, (), function.results, may_overlap=True)
+    moved, report = transfers(function, body, None), describe_ordered(function, reason)
+    return Variant(program, witness.guards, moved, may_stop_regardless_of_data(body), reason, report)
+
+
+def _why_unmodelled(error: Exception) -> str:
+    if isinstance(error, isl.Error) and not is_out_of_budget(error):
+        raise error
+    return str(error) if isinstance(error, Unmodelled) else "it is too intricate to analyse within the budget"
+
+
+def _why_serial(report: Report, values: Values) -> str:
+    if not report.loops:
+        return "it has no loop that does any work"
+    loop = max(report.loops, key=lambda loop: loop.conflict is not None)
+    return f"the loop at line {loop.position.line} is serial: {loop_reason(loop, report, values)}"
+
+
+def dump(function: Function, values: Values, options: Options, stage: str) -> str:
+    """The "model" or the "schedule" of each region, as text."""
+    scope = Scope(Forms(Witness(function.inputs, values)))
+    with LOCK:
+        try:
+            regions = _schedule(_without_checks(function, {}, scope), scope, options)[1].regions
+        except (Unmodelled, RecursionError, isl.Error) as error:
+            return f"no {stage}: {_why_unmodelled(error)}"
+        texts = [
+            format_region(each.region) if stage == "model" else format_tree(each.tree)
+            for each in regions.values()
+        ]
+    return "\n\n".join([*texts, scope.symbols.legend("\n".join(texts))])
+
+
+def required_sizes(function: Function, scalars: Values) -> dict[str, int | None]:
+    """The least first extent of each array that these scalars allow. None where the data decides."""
+    unlimited = {variable.name: LARGEST_PARAMETER for variable in function.inputs}
+    scope = Scope(Forms(Witness(function.inputs, {**unlimited, **scalars})))
+    sizes: dict[str, int | None] = {array.name: 0 for array in function.arrays}
+    with LOCK:
+        try:
+            for access in accesses_in(
+                _without_checks(function, {}, scope).function.body, scope, certain=False
+            ):
+                place = access.place
+                if (
+                    isinstance(place, Load)
+                    and place.indices
+                    and (size := sizes.get(place.array.name)) is not None
+                ):
+                    first = place.indices[0]
+                    if isinstance(first, Subscript) and not access.scope.knows(first.index):
+                        sizes[place.array.name] = None
+                    elif (
+                        last := greatest_value(
+                            access.scope, first.index if isinstance(first, Subscript) else first
+                        )
+                    ) is not None:
+                        sizes[place.array.name] = max(size, last + 1)
+        except (Unmodelled, RecursionError, isl.Error):
+            return dict.fromkeys(sizes)
+    return sizes

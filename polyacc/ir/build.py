@@ -72,6 +72,23 @@ def any_of(conditions: Iterable[Expr]) -> Expr:
     return functools.reduce(lambda a, b: select(a, TRUE, b), conditions, as_expr(FALSE))
 
 
+def between(value: Expr, low: Operand, high: Operand) -> Expr:
+    return all_of([apply(Op.GE, value, low), apply(Op.LE, value, high)])
+
+
+def minimum(*values: Operand) -> Expr:
+    return as_expr(functools.reduce(lambda a, b: apply(Op.MIN, a, b), values))
+
+
+def maximum(*values: Operand) -> Expr:
+    return as_expr(functools.reduce(lambda a, b: apply(Op.MAX, a, b), values))
+
+
+def ceil_div(count: Operand, size: Operand) -> Expr:
+    """For a count that is not negative and a positive size."""
+    return apply(Op.TRUNC_DIV, add(count, sub(size, 1)), size)
+
+
 def fold(expr: Expr) -> Expr:
     """Simplifies the top node alone. It keeps every fault, and leaves float arithmetic as it is."""
     match expr:

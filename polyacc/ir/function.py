@@ -40,6 +40,11 @@ class Function:
         return tuple(parameter for parameter in self.parameters if isinstance(parameter, Array))
 
     @property
+    def signature(self) -> tuple[Var | Array, ...]:
+        """All that a call supplies."""
+        return (*self.arrays, *self.inputs)
+
+    @property
     def inputs(self) -> tuple[Var, ...]:
         """The scalars that a call supplies: parameters, extents and strides."""
         entries = (entry for array in self.arrays for entry in (*array.shape, *array.strides))

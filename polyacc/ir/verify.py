@@ -22,7 +22,7 @@ class InvalidIR(AssertionError):
 
 
 def verify_function(function: Function) -> None:
-    _verify_code((*function.arrays, *function.inputs), function.body, (*_KERNEL_ONLY, s.Launch))
+    _verify_code(function.signature, function.body, (*_KERNEL_ONLY, s.Launch))
 
 
 def verify_program(program: Program) -> None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 from polyacc.ir.expressions import (
     Apply,
@@ -203,6 +203,26 @@ def rewrite_statements(body: Body, rule: Callable[[Stmt], Iterable[Stmt]]) -> Bo
 def rewrite_expressions(body: Body, rule: Rewrite) -> Body:
     """Applies `rule` to every expression node, written places included."""
     return rewrite_statements(body, lambda stmt: [map_expressions(stmt, lambda expr: rewrite(expr, rule))])
+
+
+def replace_expressions(body: Body, new: Mapping[Any, Expr]) -> Body:
+    """Replaces variables or elements where they are read and where they are written."""
+    return rewrite_expressions(
+        body, lambda expr: new.get(expr, expr) if isinstance(expr, Var | Load) else expr
+    )
+
+
+def replace_arrays(stmt: Stmt, new: Mapping[Array, Array]) -> Stmt:
+    """Replaces arrays in the statement itself, not in its bodies."""
+
+    def rule(expr: Expr) -> Expr:
+        if isinstance(expr, Load | IsAligned) and expr.array in new:
+            return replace(expr, array=new[expr.array])
+        return expr
+
+    if isinstance(stmt, Allocate):
+        return replace(stmt, array=new.get(stmt.array, stmt.array))
+    return map_expressions(stmt, lambda expr: rewrite(expr, rule))
 
 
 def variables(*roots: Expr) -> set[Var]:

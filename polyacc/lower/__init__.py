@@ -1,0 +1,148 @@
+"""Schedule trees to kernels and a host program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from polyacc.ir import (
+    REDO_IN_ORDER,
+    Allocate,
+    Array,
+    Assign,
+    Block,
+    Body,
+    Checked,
+    For,
+    Function,
+    If,
+    Launch,
+    Load,
+    Names,
+    Program,
+    Stmt,
+    Var,
+    build,
+    walk,
+)
+from polyacc.lower.chunks import lower_chunks
+from polyacc.lower.contraction import lower_contraction
+from polyacc.lower.homes import Homes
+from polyacc.lower.launch import Design, Launcher, private_arrays
+from polyacc.lower.rows import lower_rows
+from polyacc.lower.site import Site
+from polyacc.lower.threads import lower_threads
+from polyacc.model.context import EVERYTHING
+from polyacc.options import Options
+from polyacc.schedule.outline import Outline, ScheduledRegion
+from polyacc.schedule.tree import (
+    Chunks,
+    Contraction,
+    Node,
+    Parallel,
+    Rows,
+    Sequential,
+    Serial,
+    Steps,
+    Threads,
+    is_parallel,
+)
+
+
+@dataclass(frozen=True)
+class Lowered:
+    program: Program
+    #: The part of the schedule that each kernel runs, by name.
+    nodes: Mapping[str, Node]
+
+    @property
+    def may_redo_in_order(self) -> bool:
+        bodies = (self.program.host, *(kernel.body for kernel in self.program.kernels))
+        checks = (expr for body in bodies for expr in walk.expressions(body) if isinstance(expr, Checked))
+        return any(check.fault.kind == REDO_IN_ORDER for check in checks)
+
+
+def lower(function: Function, outline: Outline, options: Options) -> Lowered:
+    launcher = Launcher(function, options)
+    names = Names("l")
+
+    def rule(stmt: Stmt) -> Iterable[Stmt]:
+        if isinstance(stmt, Block) and stmt.label in outline.regions:
+            return [Block(stmt.label, _region(outline.regions[stmt.label], names, launcher))]
+        return [stmt]
+
+    host = walk.rewrite_statements(outline.body, rule)
+    parameters = function.signature
+    launched = {stmt.kernel for stmt in walk.statements(host) if isinstance(stmt, Launch)}
+    kernels = tuple(kernel for kernel in launcher.kernels if kernel.name in launched)
+    passed = {item for kernel in kernels for item in kernel.parameters}
+    return Lowered(
+        Program(
+            function.name,
+            parameters,
+            with_unset_variables(host, parameters, passed),
+            kernels,
+            function.results,
+        ),
+        launcher.nodes,
+    )
+
+
+def with_unset_variables(
+    host: Body, parameters: Iterable[Var | Array], passed: Iterable[Var | Array] = ()
+) -> Body:
+    """Zeroes the variables whose every assignment proved unreachable. So then is every use."""
+    counters = {stmt.counter for stmt in walk.statements(host) if isinstance(stmt, For)}
+    unset = {*walk.read_by(host), *passed} - walk.written_by(host) - counters - set(parameters)
+    variables = sorted((item for item in unset if isinstance(item, Var)), key=lambda variable: variable.name)
+    return (*(Assign(variable, build.const(0, variable.type)) for variable in variables), *host)
+
+
+def _region(scheduled: ScheduledRegion, names: Names, launcher: Launcher) -> Body:
+    region = scheduled.region
+    if launcher.options.target == "cpu" and not is_parallel(scheduled.tree):
+        return region.body
+    homes = Homes(scheduled, launcher.block_threads)
+    site = Site(region.scope.symbols, homes, names, EVERYTHING).knowing(region.scope.domain)
+    cells = {
+        v: cell
+        for v in (*scheduled.incoming, *scheduled.outgoing)
+        if isinstance(cell := homes.place(v), Load)
+    }
+    body = (
+        *map(Allocate, homes.in_memory),
+        *(Assign(cells[variable], variable) for variable in scheduled.incoming if variable in cells),
+        *_node(scheduled.tree, site, launcher),
+        *(Assign(variable, cells[variable]) for variable in scheduled.outgoing if variable in cells),
+    )
+    moderate = region.scope.steady_values_are_moderate()
+    return body if moderate == build.TRUE else (If(moderate, body, region.body),)
+
+
+def _node(node: Node, site: Site, launcher: Launcher) -> Body:
+    match node:
+        case Serial(group) if launcher.options.target == "cpu":
+            body = site.run(group.domains)
+            return (Block(site.names.fresh("serial"), (*private_arrays(body, site), *body)),)
+        case Serial(group):
+            return site.if_it_occurs(
+                group, lambda at: launcher.launch(at, node, Design("serial", at.run(group.domains)))
+            )
+        case Steps():
+            return tuple(stmt for child in node.children for stmt in _node(child, site, launcher))
+        case Sequential():
+            return site.loop(node, lambda inside: _node(node.child, inside, launcher))
+        case Parallel():
+            return site.if_it_occurs(node.group, lambda inside: _kernel(node, inside, launcher))
+
+
+def _kernel(node: Parallel, site: Site, launcher: Launcher) -> Body:
+    match node.mapping:
+        case Threads():
+            return lower_threads(node, node.mapping, site, launcher)
+        case Rows():
+            return lower_rows(node, node.mapping, site, launcher)
+        case Contraction():
+            return lower_contraction(node, node.mapping, site, launcher)
+        case Chunks():
+            return lower_chunks(node, site, launcher)

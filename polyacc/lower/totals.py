@@ -1,0 +1,164 @@
+"""Deferred updates: each thread accumulates its own part, and the parts are combined in a fixed order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from polyacc.ir import (
+    REDO_IN_ORDER,
+    Allocate,
+    Array,
+    Assign,
+    Barrier,
+    Body,
+    Checked,
+    Expr,
+    Fault,
+    For,
+    If,
+    Load,
+    Op,
+    Shuffle,
+    Stmt,
+    Type,
+    Update,
+    Var,
+    build,
+)
+from polyacc.ir.program import WARP_SIZE
+from polyacc.lower.launch import BLOCK_IN_GRID, ONE, THREAD_IN_BLOCK, Design, HostCode, Launcher
+from polyacc.lower.loops import is_zero, only_if
+from polyacc.lower.site import Site
+from polyacc.model.accesses import Reference
+from polyacc.normalize.updates import identity
+from polyacc.schedule.bands import Band
+from polyacc.schedule.tree import Parallel
+
+WHOLE_WARP = build.const(-1, Type.U32)
+
+
+def _without_nan(value: Expr, subject: Expr, update: Update) -> Expr:
+    """`min(x, s)` forgets all that came before a NaN, so it is associative only while there is none."""
+    if not update.flipped:
+        return value
+    fault = Fault(REDO_IN_ORDER, "a NaN makes this minimum or maximum depend on the order", update.position)
+    return Checked(value, build.negate(build.apply(Op.IS_NAN, subject)), fault)
+
+
+@dataclass(frozen=True)
+class _Total:
+    reference: Reference
+    update: Update
+    accumulator: Var
+
+    def absorb(self, value: Expr) -> Stmt:
+        return Update(self.accumulator, self.update.op, value)
+
+
+class Totals:
+    def __init__(self, band: Band, site: Site) -> None:
+        self._band = band
+        self._outside = site
+        self._totals = [
+            _Total(each, each.update, site.names.variable(each.storage.name, each.update.value.type))
+            for each in band.totals
+            if each.update is not None
+        ]
+        deferred: dict[int, Stmt] = {}
+        accumulators = {total.reference: total.accumulator for total in self._totals}
+        for reference in (*band.totals, *band.atomics):
+            for update in (access.update for access in reference.accesses if access.update):
+                checked = replace(update, value=_without_nan(update.value, update.value, update))
+                own = accumulators.get(reference)
+                deferred[id(update)] = replace(checked, target=own) if own else replace(checked, atomic=True)
+        #: Where the band's points are run.
+        self.site = site.deferring(deferred)
+
+    def __bool__(self) -> bool:
+        return bool(self._totals)
+
+    def start(self) -> Body:
+        return tuple(Assign(t.accumulator, identity(t.update.op, t.accumulator.type)) for t in self._totals)
+
+    def combine(
+        self, lane: Expr, lanes: Expr, mask: Expr, block_threads: int
+    ) -> tuple[Body, tuple[Array, ...]]:
+        """Leaves the results in lane 0, and returns the shared memory that it needs.
+
+        `lanes` is a power of two. More lanes than a warp has are the whole block.
+        """
+        names = self._outside.names
+        body: list[Stmt] = []
+        for distance in (1 << bit for bit in range(WARP_SIZE.bit_length() - 1)):
+            step: list[Stmt] = []
+            for total in self._totals:
+                other = names.variable("other", total.accumulator.type)
+                step += [Shuffle(other, total.accumulator, build.const(distance), mask), total.absorb(other)]
+            body += only_if(build.apply(Op.GT, lanes, distance), tuple(step))
+        warps = block_threads // WARP_SIZE
+        slots = {
+            t: build.dense_array(names.fresh("warps"), t.accumulator.type, [warps]) for t in self._totals
+        }
+        own_warp, warp = build.apply(Op.TRUNC_DIV, lane, WARP_SIZE), names.variable("warp")
+        publish = tuple(Assign(Load(array, (own_warp,)), total.accumulator) for total, array in slots.items())
+        gather = tuple(total.absorb(Load(array, (warp,))) for total, array in slots.items())
+        across_warps = (
+            If(is_zero(build.apply(Op.AND, lane, WARP_SIZE - 1)), publish),
+            Barrier(),
+            If(is_zero(lane), (For(warp, ONE, build.const(warps), ONE, gather),)),
+        )
+        if self:
+            body += only_if(build.apply(Op.GT, lanes, WARP_SIZE), across_warps)
+        return tuple(body), tuple(slots.values())
+
+    def commit(self) -> Body:
+        """Applies each result to its element, as one instance of its statement would find that."""
+        body: list[Stmt] = []
+        for total in self._totals:
+            statement, update = total.reference.statement, total.update
+            instance = (
+                self._band.group.domains[statement].intersect(total.reference.relation.domain()).lexmin()
+            )
+            value = _without_nan(total.accumulator, update.target, update)
+            body += self._outside.run({statement: instance}, {statement: (replace(update, value=value),)})
+        return tuple(body)
+
+    def launch(
+        self, launcher: Launcher, host: HostCode, node: Parallel, design: Design, wanted: Sequence[Expr]
+    ) -> Body:
+        """Launches a kernel whose loops wrap around its grid, and then finishes its totals."""
+        site = self._outside
+        grid = launcher.grid(host, site, design, wanted, few=bool(self))
+        if not self:
+            return (*host.body, *launcher.launch(site, node, design, grid))
+        blocks = host.let("blocks", build.mul(*grid))
+        parts = {
+            t: build.dense_array(site.names.fresh("parts"), t.accumulator.type, [blocks])
+            for t in self._totals
+        }
+        threads = build.const(design.threads)
+
+        def over_block(before: Body, in_first_thread: Body) -> Design:
+            combined, shared = self.combine(THREAD_IN_BLOCK, threads, WHOLE_WARP, design.threads)
+            body = (*self.start(), *before, *combined, If(is_zero(THREAD_IN_BLOCK), in_first_thread))
+            return Design("reduction", body, (threads, ONE, ONE), design.threads, shared)
+
+        part = site.names.variable("part")
+        publish = tuple(
+            Assign(Load(array, (BLOCK_IN_GRID,)), total.accumulator) for total, array in parts.items()
+        )
+        gather = tuple(total.absorb(Load(array, (part,))) for total, array in parts.items())
+        if launcher.options.target == "cpu":
+            first = launcher.launch(
+                site, node, Design("reduction", (*self.start(), *design.body, *publish)), grid
+            )
+            finish = (*self.start(), For(part, build.const(0), blocks, ONE, gather), *self.commit())
+        else:
+            main = over_block(design.body, publish)
+            first = launcher.launch(
+                site, node, replace(main, block=design.block, shared=design.shared + main.shared), grid
+            )
+            last = over_block((For(part, THREAD_IN_BLOCK, blocks, threads, gather),), self.commit())
+            finish = launcher.launch(site, node, replace(last, strategy="combine"))
+        return (*host.body, *map(Allocate, parts.values()), *first, *finish)

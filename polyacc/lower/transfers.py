@@ -1,0 +1,61 @@
+"""Which arrays must travel to the target's memory, and which back."""
+
+from __future__ import annotations
+
+import islpy as isl
+
+from polyacc.compiled import Transfer
+from polyacc.ir import Array, Block, Body, Expr, Function, build, walk
+from polyacc.model.accesses import Mode
+from polyacc.model.context import EVERYTHING, between, constant, eliminate, renew_budget, tuple_of
+from polyacc.model.dependences import Kind
+from polyacc.model.region import Region
+from polyacc.schedule.outline import Outline
+
+
+def transfers(function: Function, body: Body, outline: Outline | None) -> tuple[Transfer, ...]:
+    read, written = walk.read_by(body), walk.written_by(body)
+    return tuple(
+        Transfer(array.name, _needs_contents(array, outline) if outline else build.TRUE, array in written)
+        for array in function.arrays
+        if array in read or array in written
+    )
+
+
+def _needs_contents(array: Array, outline: Outline) -> Expr:
+    first = next((s for s in outline.body if array in walk.read_by([s]) | walk.written_by([s])), None)
+    if not isinstance(first, Block) or first.label not in outline.regions:
+        return build.TRUE
+    renew_budget()
+    region = outline.regions[first.label].region
+    exposed = _exposed(array, region)
+    return (
+        build.TRUE if exposed is None else region.scope.symbols.condition(region.scope.at_the_call(exposed))
+    )
+
+
+def _exposed(array: Array, region: Region) -> isl.Set | None:
+    """The calls in which the region leaves an element unwritten, or reads one that it has not written."""
+    references = [reference for reference in region.references if reference.storage == array]
+    accesses = [access for reference in references for access in reference.accesses]
+    extents = [region.scope.form(extent) for extent in array.shape]
+    if not references or any(len(a.element) != len(extents) or not a.is_affine for a in accesses):
+        return None
+    names = [f"e{axis}" for axis in range(len(extents))]
+    box = EVERYTHING
+    for name, extent in zip(names, extents, strict=True):
+        if extent is None:
+            return None
+        box = box.intersect(between(name, constant(0), extent.value.sub(constant(1))))
+    unwritten = eliminate(box.unbind_params(tuple_of("M", names)), names)
+    unfed = {reference: reference.relation for reference in references if reference.mode is not Mode.WRITE}
+    for writer in (reference for reference in references if reference.mode is Mode.WRITE):
+        for access in (access for access in writer.accesses if access.certain):
+            writes = access.relation(writer.statement)
+            unwritten = unwritten.subtract(writes.range())
+            for flow in (d for d in region.dependences if d.source is writer and d.kind is Kind.FLOW):
+                unfed[flow.sink] = unfed[flow.sink].subtract(flow.relation.reverse().apply_range(writes))
+    exposed = unwritten.params()
+    for reads in unfed.values():
+        exposed = exposed.union(reads.params())
+    return exposed.coalesce()

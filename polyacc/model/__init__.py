@@ -1,0 +1,1 @@
+"""Loop IR to isl: domains, accesses, dependences, and the guards that remove checks."""

@@ -1,0 +1,84 @@
+"""Which statement instances must keep their order, and why."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum
+
+import islpy as isl
+
+from polyacc.model.accesses import Mode, Reference, Storage
+from polyacc.model.context import CONTEXT, IN, OUT, renew_budget
+from polyacc.model.statements import Statement, common_depth
+
+
+class Kind(Enum):
+    #: The sink reads what the source wrote.
+    FLOW = "flow"
+    #: The sink overwrites what the source read or wrote.
+    FALSE = "false"
+    #: Both update one element with the same associative operation. Any order will do, one at a time.
+    REDUCTION = "reduction"
+
+
+@dataclass(frozen=True, eq=False)
+class Dependence:
+    source: Reference
+    sink: Reference
+    #: From each instance of the source to every later instance of the sink that touches the same element.
+    relation: isl.Map
+
+    @property
+    def kind(self) -> Kind:
+        if self.source.commutes_with(self.sink):
+            return Kind.REDUCTION
+        return Kind.FALSE if self.source.mode is Mode.READ or self.sink.mode is Mode.WRITE else Kind.FLOW
+
+    @property
+    def ends(self) -> tuple[Statement, Statement]:
+        return self.source.statement, self.sink.statement
+
+
+def dependences(references: Iterable[Reference]) -> Iterator[Dependence]:
+    by_storage: dict[Storage, list[Reference]] = defaultdict(list)
+    for reference in references:
+        by_storage[reference.storage].append(reference)
+    for group in by_storage.values():
+        for source, sink in itertools.product(group, repeat=2):
+            a, b = source.statement, sink.statement
+            if source.mode is sink.mode is Mode.READ or (a.number >= b.number and not common_depth([a, b])):
+                continue
+            renew_budget()
+            relation = source.relation.apply_range(sink.relation.reverse()).intersect(runs_before(a, b))
+            if not relation.is_empty():
+                yield Dependence(source, sink, relation.coalesce())
+
+
+def runs_before(a: Statement, b: Statement) -> isl.Map:
+    """The pairs of instances in which that of `a` comes first in the source."""
+    shared = common_depth([a, b])
+    cases = [first_difference_at(a, b, depth) for depth in range(shared)]
+    same_iteration = _pairs(
+        a, b, [f"a{k} = b{k}" for k in range(shared)] if a.number < b.number else ["false"]
+    )
+    return functools.reduce(isl.Map.union, cases, same_iteration)
+
+
+def first_difference_at(a: Statement, b: Statement, depth: int) -> isl.Map:
+    """The pairs of instances that the shared loop at this depth puts in order."""
+    return _pairs(a, b, [*(f"a{k} = b{k}" for k in range(depth)), f"a{depth} < b{depth}"])
+
+
+def _pairs(a: Statement, b: Statement, constraints: list[str]) -> isl.Map:
+    pairs = _anonymous_pairs(len(a.loops), len(b.loops), " and ".join(constraints) or "true")
+    return pairs.set_tuple_name(IN, a.name).set_tuple_name(OUT, b.name)
+
+
+@functools.lru_cache(maxsize=1024)
+def _anonymous_pairs(first: int, second: int, constraints: str) -> isl.Map:
+    left, right = (", ".join(f"{stem}{k}" for k in range(n)) for stem, n in (("a", first), ("b", second)))
+    return isl.Map(f"{{ [{left}] -> [{right}] : {constraints} }}", CONTEXT)

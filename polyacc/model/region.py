@@ -1,0 +1,51 @@
+"""The polyhedral model of a run of loop nests."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from polyacc.ir import Body, For, Names, Var, walk
+from polyacc.ir.printer import format_body
+from polyacc.model.accesses import Reference, Storage, references
+from polyacc.model.dependences import Dependence, dependences
+from polyacc.model.scope import Scope
+from polyacc.model.statements import Statement, cut
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    body: Body
+    scope: Scope
+    statements: tuple[Statement, ...]
+    #: For each private scalar and local array, the counter of the loop in whose iterations it lives.
+    owners: Mapping[Storage, Var]
+    references: tuple[Reference, ...]
+    dependences: tuple[Dependence, ...]
+
+
+def region_scope(body: Body, around: Scope) -> Scope:
+    """Every integer that the region only reads is a parameter of it."""
+    counters = {stmt.counter for stmt in walk.statements(body) if isinstance(stmt, For)}
+    only_read = walk.read_by(body) - walk.written_by(body) - counters - around.witness.inputs
+    return replace(around, steady=frozenset(item for item in only_read if isinstance(item, Var)))
+
+
+def model_region(body: Body, around: Scope, owners: Mapping[Var, Var], names: Names) -> Region:
+    scope = region_scope(body, around)
+    pieces = cut(body, scope, owners, names)
+    found = tuple(references(pieces.statements, pieces.owners))
+    return Region(body, scope, tuple(pieces.statements), pieces.owners, found, tuple(dependences(found)))
+
+
+def format_region(region: Region) -> str:
+    lines = []
+    for statement in region.statements:
+        lines += [f"{statement.name}: {statement.domain}"]
+        lines += [f"    {line}" for line in format_body(statement.body).splitlines()]
+        own = (reference for reference in region.references if reference.statement is statement)
+        lines += [
+            f"  {reference.storage.name} {reference.mode.value}: {reference.relation}" for reference in own
+        ]
+    lines += [f"{d.kind.value} on {d.source.storage.name}: {d.relation}" for d in region.dependences]
+    return "\n".join(lines)

@@ -1,0 +1,45 @@
+"""Assumptions about a call, and the guards that they leave behind."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from polyacc.compiled import Guard
+from polyacc.ir import Const, Expr, Var, build, walk
+from polyacc.ir.evaluate import Values, can_evaluate, evaluate
+
+#: The reason of a guard that hardly any call fails, and that reports leave out.
+ROUTINE = "the sizes are far from overflow"
+
+
+class Witness:
+    """The call that is being compiled for.
+
+    The compiler assumes what is true of this call, and each question that it asks becomes a guard. A "no"
+    is guarded too, so that code compiled for an awkward call never captures the easy ones.
+    """
+
+    def __init__(self, inputs: Iterable[Var], values: Values) -> None:
+        self.inputs = frozenset(inputs)
+        self.values = values
+        self._guards: dict[Expr, Guard] = {}
+
+    @property
+    def guards(self) -> tuple[Guard, ...]:
+        return tuple(self._guards.values())
+
+    def is_static(self, expr: Expr) -> bool:
+        """Whether `expr` can be evaluated at the call, before anything runs."""
+        return can_evaluate(expr) and walk.variables(expr) <= self.inputs
+
+    def peek(self, expr: Expr) -> int:
+        """The value of a static expression, unguarded: for choices that are right for any value."""
+        return evaluate(expr, self.values)
+
+    def assume(self, condition: Expr, reason: str) -> bool:
+        """Whether a static condition holds, in this and in every call that will pass the guards."""
+        holds = bool(self.peek(condition))
+        if not isinstance(condition, Const):
+            guard = Guard(condition, reason) if holds else Guard(build.negate(condition), f"not so: {reason}")
+            self._guards.setdefault(guard.condition, guard)
+        return holds

@@ -1,0 +1,229 @@
+"""Divides a function between the host and regions.
+
+The host keeps scalar arithmetic outside loops, and the control that the model cannot see through: a
+`while` around nests, an early return, a bound read from memory. The rest forms regions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from polyacc.ir import Allocate, Array, Assign, Block, Body, Expr, For, If, Names, Stmt, Var, walk
+from polyacc.ir.evaluate import can_evaluate
+from polyacc.model.accesses import Storage
+from polyacc.model.context import renew_budget
+from polyacc.model.region import Region, model_region, region_scope
+from polyacc.model.scope import Scope
+from polyacc.model.statements import MOST_STATEMENTS
+from polyacc.normalize import Loops
+from polyacc.normalize.counters import ONE
+from polyacc.normalize.exits import free_exits
+from polyacc.normalize.liveness import Live, LiveAtExits, live_before, live_inside
+from polyacc.schedule.group import Group
+from polyacc.schedule.planner import Planner
+from polyacc.schedule.storage import Home, assign_homes
+from polyacc.schedule.tree import Node, Serial, is_parallel, outside_kernels
+from polyacc.schedule.validate import validate
+
+
+@dataclass(frozen=True, eq=False)
+class ScheduledRegion:
+    region: Region
+    tree: Node
+    homes: Mapping[Storage, Home]
+    #: The scalars that it writes whose values come from the host, and those that go back.
+    incoming: tuple[Var, ...]
+    outgoing: tuple[Var, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    #: Host code. A region is a `Block` that holds its loop IR, under its label in `regions`.
+    body: Body
+    regions: Mapping[str, ScheduledRegion]
+    #: Regions that were modelled and then divided further. They tell why a loop stayed on the host.
+    abandoned: tuple[Region, ...]
+
+    @property
+    def is_parallel(self) -> bool:
+        return any(is_parallel(scheduled.tree) for scheduled in self.regions.values())
+
+
+def outline(loops: Loops, scope: Scope, planner: Planner) -> Outline:
+    outliner = _Outliner(loops.owners, planner)
+    body = outliner.body(loops.function.body, scope, frozenset(loops.function.results), {}, repeated=False)
+    labels = [stmt.label for stmt in walk.statements(body) if isinstance(stmt, Block)]
+    regions = {label: outliner.regions[label] for label in labels if label in outliner.regions}
+    return Outline(body, regions, tuple(outliner.abandoned))
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where a piece of host code stands."""
+
+    scope: Scope
+    live_after: Live
+    exits: LiveAtExits
+    #: Whether a host loop is around it.
+    repeated: bool
+
+    def before(self, body: Iterable[Stmt]) -> _Place:
+        return replace(self, live_after=live_before(body, self.live_after, self.exits))
+
+
+@dataclass
+class _Outliner:
+    owners: Mapping[Var, Var]
+    planner: Planner
+    regions: dict[str, ScheduledRegion] = field(default_factory=dict)
+    abandoned: list[Region] = field(default_factory=list)
+    names: Names = field(default_factory=lambda: Names("r"))
+
+    def body(self, body: Body, scope: Scope, live: Live, exits: LiveAtExits, repeated: bool) -> Body:
+        place = _Place(scope, live, exits, repeated)
+        result: list[Stmt] = []
+        for is_region, part in reversed(_parts(self._with_plain_bounds(body), scope)):
+            result[:0] = self._region(part, place) if is_region else self._control(part[0], place)
+            place = place.before(part)
+        return tuple(result)
+
+    def _with_plain_bounds(self, body: Body) -> Body:
+        """A bound that is read from memory becomes a host variable, and so a parameter of its loop."""
+        result: list[Stmt] = []
+        for stmt in body:
+            if isinstance(stmt, For) and stmt.step == ONE and not _are_steady(stmt, (stmt.start, stmt.stop)):
+                bounds = {}
+                for name, bound in (("start", stmt.start), ("stop", stmt.stop)):
+                    bounds[name] = bound if _are_steady(stmt, [bound]) else self.names.variable(name)
+                    if isinstance(variable := bounds[name], Var) and variable is not bound:
+                        result.append(Assign(variable, bound, position=stmt.position))
+                stmt = replace(stmt, start=bounds["start"], stop=bounds["stop"])
+            result.append(stmt)
+        return tuple(result)
+
+    def _control(self, stmt: Stmt, place: _Place) -> Body:
+        if not walk.has_loop([stmt]):
+            return (stmt,)
+        hosted = self._hosted(stmt, place)
+        return (
+            (hosted,) if free_exits([stmt]) or self._has_kernels(hosted) else self._scheduled((stmt,), place)
+        )
+
+    def _hosted(self, stmt: Stmt, place: _Place) -> Stmt:
+        """The statement on the host, with regions inside it."""
+        scope = (place.scope.inside(stmt) if isinstance(stmt, For) else None) or place.scope
+        live, exits = live_inside(stmt, place.live_after, place.exits)
+        repeated = place.repeated or not isinstance(stmt, If | Block)
+        return walk.map_bodies(stmt, lambda inner: self.body(inner, scope, live, exits, repeated))
+
+    def _has_kernels(self, stmt: Stmt) -> bool:
+        labels = (inner.label for inner in walk.statements([stmt]) if isinstance(inner, Block))
+        return any(is_parallel(self.regions[label].tree) for label in labels if label in self.regions)
+
+    def _region(self, body: Body, place: _Place) -> Body:
+        """Where opaque statements hide parallel loops, the loops around them go to the host."""
+        marked = self._scheduled(body, place)
+        scheduled = self.regions[marked[0].label] if marked and isinstance(marked[0], Block) else None
+        if scheduled is None or not _may_hide_parallelism(scheduled):
+            return marked
+        if len(body) > 1:
+            return (*self._region(body[:1], place.before(body[1:])), *self._region(body[1:], place))
+        hosted = self._hosted(body[0], place)
+        if (is_parallel(scheduled.tree) and not self._is_all_parallel(hosted)) or not self._has_kernels(
+            hosted
+        ):
+            return marked
+        self.abandoned.append(scheduled.region)
+        return (hosted,)
+
+    def _is_all_parallel(self, stmt: Stmt) -> bool:
+        labels = (inner.label for inner in walk.statements([stmt]) if isinstance(inner, Block))
+        return not any(
+            _may_hide_parallelism(self.regions[label]) for label in labels if label in self.regions
+        )
+
+    def _scheduled(self, body: Body, place: _Place) -> Body:
+        region = model_region(body, place.scope, self.owners, self.names)
+        if not region.statements:
+            return ()
+        written = sorted(
+            (item for item in walk.written_by(body) if isinstance(item, Var)), key=lambda v: v.name
+        )
+        live_in = place.before(body).live_after
+        incoming, outgoing = (tuple(v for v in written if v in live) for live in (live_in, place.live_after))
+        tree = self.planner.plan(Group.of(region), place.repeated)
+        validate(region, tree)
+        label = self.names.fresh("region")
+        homes = assign_homes(region, tree, {*incoming, *outgoing})
+        self.regions[label] = ScheduledRegion(region, tree, homes, incoming, outgoing)
+        return (Block(label, body),)
+
+
+def _are_steady(loop: For, bounds: Iterable[Expr]) -> bool:
+    written = walk.written_by(loop.body)
+    return all(can_evaluate(bound) and written.isdisjoint(walk.variables(bound)) for bound in bounds)
+
+
+def _may_hide_parallelism(scheduled: ScheduledRegion) -> bool:
+    """Whether one thread runs nested loops about which the model knows too little."""
+    vague = {r.statement for r in scheduled.region.references if not all(a.is_affine for a in r.accesses)}
+    return any(
+        statement.loops
+        and (walk.has_loop(statement.body) or (statement in vague and len(statement.loops) > 1))
+        for node in outside_kernels(scheduled.tree)
+        if isinstance(node, Serial)
+        for statement in node.group.statements
+    )
+
+
+def _parts(body: Body, scope: Scope) -> list[tuple[bool, Body]]:
+    """Runs of statements that form a region, and single statements for the host, in a valid order."""
+    parts: list[tuple[bool, Body]] = []
+    pending: list[Stmt] = []
+    reads: set[Storage] = set()
+    writes: set[Storage] = set()
+    size = 0
+
+    def close_region() -> None:
+        nonlocal size
+        if pending:
+            parts.append((True, tuple(pending)))
+        for collection in (pending, reads, writes):
+            collection.clear()
+        size = 0
+
+    for stmt in body:
+        renew_budget()
+        own_reads, own_writes = walk.read_by([stmt]), walk.written_by([stmt])
+        own_size = sum(1 for inner in walk.statements([stmt]) if walk.targets(inner))
+        if _belongs_in_region(stmt, scope, own_writes):
+            # An integer that a region writes cannot be a parameter of that region.
+            needed = (own_reads - own_writes) & writes | (reads - writes) & own_writes
+            if size + own_size > MOST_STATEMENTS // 2 or any(
+                isinstance(v, Var) and v.type.is_integer for v in needed
+            ):
+                close_region()
+            pending.append(stmt)
+            reads.update(own_reads)
+            writes.update(own_writes)
+            size += own_size
+            continue
+        can_go_first = (
+            isinstance(stmt, Assign | Allocate)
+            and writes.isdisjoint(own_reads | own_writes)
+            and reads.isdisjoint(own_writes)
+        )
+        if not can_go_first:
+            close_region()
+        parts.append((False, (stmt,)))
+    close_region()
+    return parts
+
+
+def _belongs_in_region(stmt: Stmt, scope: Scope, writes: set[Storage]) -> bool:
+    if free_exits([stmt]):
+        return False
+    if isinstance(stmt, For):
+        return region_scope((stmt,), scope).inside(stmt) is not None
+    return not walk.has_loop([stmt]) and any(isinstance(item, Array) for item in writes)

@@ -1,0 +1,97 @@
+"""Builds a group's schedule tree, from the outside in."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from polyacc.ir.program import WARP_SIZE
+from polyacc.model.context import number
+from polyacc.model.statements import common_depth
+from polyacc.schedule.bands import Band, parallel_band
+from polyacc.schedule.fusion import Cluster, fuse
+from polyacc.schedule.group import Coordinate, Group, coefficients, combination, loop_coordinate
+from polyacc.schedule.pluto import outer_band
+from polyacc.schedule.tree import Node, Parallel, Sequential, Serial, Steps, children, is_parallel
+
+
+@dataclass(frozen=True)
+class Planner:
+    """The same planner serves the grid, the lanes of a row and the CPU's cores."""
+
+    #: Chooses a strategy.
+    map_band: Callable[[Band], Parallel]
+    allow_atomics: bool
+    #: Whether to look for outer loops that the source does not have, such as wavefronts.
+    allow_skewing: bool
+    #: Whether a band of a few points is worth having. It is not where it would run again and again.
+    allow_few_points: bool = True
+
+    def plan(self, group: Group, repeated: bool = False) -> Node:
+        planned = [self._cluster(cluster, repeated) for cluster in fuse(group, self._find_band)]
+        steps: list[Node] = []
+        for is_serial, neighbours in itertools.groupby(planned, lambda node: isinstance(node, Serial)):
+            run = list(neighbours)
+            steps += (
+                [Serial(group.only({s for node in run for s in node.group.statements}))] if is_serial else run
+            )
+        return steps[0] if len(steps) == 1 else Steps(group, tuple(steps))
+
+    def _find_band(self, group: Group, reorder: bool) -> Band | None:
+        return parallel_band(group, self.allow_atomics, reorder)
+
+    def _cluster(self, cluster: Cluster, repeated: bool) -> Node:
+        band = cluster.band
+        if band is None:
+            return self._with_outer_loop(cluster.group)
+        if math.prod(axis.constant_extent or WARP_SIZE for axis in band.axes) >= WARP_SIZE:
+            return self.map_band(band)
+        # A handful of points, such as three coordinates: there may be more parallelism inside each.
+        if band.has_inner_loops and is_parallel(looped := self._looped(band.group, band.axes[0].coordinate)):
+            return looped
+        worth_it = self.allow_few_points and (band.has_inner_loops or not repeated)
+        return self.map_band(band) if worth_it else Serial(cluster.group)
+
+    def _with_outer_loop(self, group: Group) -> Node:
+        """Runs some loop in order, so that what is inside it can be parallel."""
+        best: Node = Serial(group)
+        if max(map(len, group.free_loops.values())) > 1:
+            for coordinate in self._outer_loops(group):
+                candidate = self._looped(group, coordinate)
+                if is_parallel(candidate) and (isinstance(best, Serial) or _steps(candidate) < _steps(best)):
+                    best = candidate
+                if _steps(best) == 1:
+                    break
+        return best
+
+    def _outer_loops(self, group: Group) -> Iterator[Coordinate]:
+        outermost = min(depth for depths in group.free_loops.values() for depth in depths)
+        source_loop = None
+        if outermost < common_depth(group.statements):
+            yield (source_loop := loop_coordinate(group.statements, outermost))
+        if self.allow_skewing and len(members := outer_band(group).members) > 1:
+            wavefront = combination([(number(1), member) for member in members])
+            for candidate in (members[0], wavefront):
+                if source_loop is None or any(
+                    coefficients(candidate, s) != coefficients(source_loop, s) for s in group.statements
+                ):
+                    yield candidate
+
+    def _looped(self, group: Group, coordinate: Coordinate) -> Node:
+        (axis,) = group.axes([coordinate], "step")
+        inside = group.at([axis])
+        if inside.free_loops == group.free_loops:
+            return Serial(group)
+        is_wavefront = any(sum(map(bool, coefficients(coordinate, s))) > 1 for s in group.statements)
+        return Sequential(group, axis, self.plan(inside, repeated=True), is_wavefront)
+
+
+def _steps(node: Node) -> int:
+    """How many nested loops run in order outside any kernel, or in a single thread."""
+    if isinstance(node, Parallel):
+        return 0
+    if isinstance(node, Serial):
+        return max(map(node.group.depth, node.group.statements))
+    return isinstance(node, Sequential) + max(map(_steps, children(node)))

@@ -1,0 +1,1 @@
+"""One module for each way to map a parallel band onto hardware."""

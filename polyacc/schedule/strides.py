@@ -1,0 +1,76 @@
+"""How far accesses move in memory when a coordinate advances. It guides choices, and proves nothing."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from polyacc.ir import Const, Expr, Load, Subscript, Var, build, walk
+from polyacc.ir.evaluate import can_evaluate, evaluate
+from polyacc.model.statements import Statement
+from polyacc.schedule.group import Axis, Coordinate, Group, coefficients
+
+#: Memory moves in sectors, so a longer step costs no more.
+SECTOR_BYTES = 32
+#: Sizes are probed at a large value: in a small call, a step along any axis would look short.
+_PROBE_SIZE = 1009
+_PROBE_COUNTER = 24
+
+
+def step_cost(group: Group, axis: Axis, fixed: Iterable[Axis]) -> int:
+    """The bytes that the heaviest statements newly touch when `axis` advances and the `fixed` axes do not."""
+    others = [other.coordinate for other in fixed if other is not axis]
+    cost = 0
+    for statement in group.deepest:
+        if (step := _direction(statement, axis.coordinate, others)) is not None:
+            cost += sum(min(byte_step(statement, load, step), SECTOR_BYTES) for load in _elements(statement))
+    return cost
+
+
+def byte_step(statement: Statement, element: Load, step: Mapping[Var, int]) -> int:
+    moved = [(index, stride) for index, stride in zip(element.indices, element.array.strides, strict=True)]
+    moved = [(index, stride) for index, stride in moved if not walk.variables(index).isdisjoint(step)]
+    address = walk.rewrite(build.add(*(build.mul(*pair) for pair in moved)), _without_check)
+    if not can_evaluate(address):
+        return SECTOR_BYTES
+    witness = statement.scope.witness
+    here: dict[str, int | float] = defaultdict(
+        lambda: _PROBE_COUNTER, {v.name: _PROBE_SIZE for v in witness.inputs}
+    )
+    if not any(isinstance(stride, Const) for stride in element.array.strides):
+        strides = walk.variables(*element.array.strides) & witness.inputs
+        here.update({stride.name: witness.values[stride.name] for stride in strides})
+    start = evaluate(address, here)
+    here.update({counter.name: _PROBE_COUNTER + by for counter, by in step.items()})
+    return abs(evaluate(address, here) - start) * element.type.size
+
+
+def _without_check(expr: Expr) -> Expr:
+    return expr.index if isinstance(expr, Subscript) else expr
+
+
+def _elements(statement: Statement) -> Iterator[Load]:
+    """Each element that is read, and each that is written."""
+    yield from {expr for expr in walk.expressions(statement.body) if isinstance(expr, Load)}
+    written = (place for stmt in walk.statements(statement.body) for place in walk.targets(stmt))
+    yield from {place for place in written if isinstance(place, Load)}
+
+
+def _direction(
+    statement: Statement, moving: Coordinate, fixed: Sequence[Coordinate]
+) -> dict[Var, int] | None:
+    """The shortest step of the counters that changes one coordinate alone."""
+    rows = [coefficients(coordinate, statement) for coordinate in (moving, *fixed)]
+    for count in range(1, 4):
+        for depths in itertools.combinations(reversed(range(len(statement.loops))), count):
+            for sizes in itertools.product((1, -1, 2, -2), repeat=count):
+                changes = [sum(row[d] * size for d, size in zip(depths, sizes, strict=True)) for row in rows]
+                if changes[0] and not any(changes[1:]):
+                    return {statement.counters[d]: size for d, size in zip(depths, sizes, strict=True)}
+    return None
+
+
+def fastest_first(group: Group, axes: Sequence[Axis], outer: Sequence[Axis] = ()) -> list[Axis]:
+    """Of axes that cost the same, the inner one leads."""
+    return sorted(axes, key=lambda axis: (step_cost(group, axis, [*outer, *axes]), -axes.index(axis)))
