@@ -71,8 +71,9 @@ class Emitter:
         #: Where the function ends early.
         self.exit = self.builder.label("exit")
         self.position = ir.NOWHERE
-        self._variables: dict[ir.Var, str] = {}
-        self._assigned: set[ir.Var] = set()
+        #: The stack slot of each variable that has been used so far.
+        self.variables: dict[ir.Var, str] = {}
+        self.assigned: set[ir.Var] = set()
         self._block_ends: dict[str, str] = {}
 
     # What targets differ in
@@ -129,19 +130,19 @@ class Emitter:
         return arguments
 
     def _slot(self, variable: ir.Var) -> str:
-        if variable not in self._variables:
-            self._variables[variable] = self.builder.stack_slot(
+        if variable not in self.variables:
+            self.variables[variable] = self.builder.stack_slot(
                 variable.name, self.scalars.type(variable.type)
             )
-        return self._variables[variable]
+        return self.variables[variable]
 
     def require_all_assigned(self) -> None:
         """A stride or a launch's argument that was never supplied would otherwise read as 0."""
-        if unknown := sorted(variable.name for variable in self._variables.keys() - self._assigned):
+        if unknown := sorted(variable.name for variable in self.variables.keys() - self.assigned):
             raise InvalidIR(f"nothing assigns {', '.join(unknown)}")
 
     def assign(self, variable: ir.Var, value: str) -> None:
-        self._assigned.add(variable)
+        self.assigned.add(variable)
         self.builder.do(f"store {self.scalars.type(variable.type)} {value}, ptr {self._slot(variable)}")
 
     def memory(self, array: ir.Array) -> Memory:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from polyacc import ir
-from polyacc.codegen import abi
+from polyacc.codegen import abi, loops
 from polyacc.codegen.abi import Request, Status
 from polyacc.codegen.code import Action, Instrumentation, KernelCode, Region, Site
 from polyacc.codegen.emitter import Emitter, Memory, Module
@@ -20,8 +20,7 @@ _STACK_BYTES = 128 * 1024
 _MAX_ALLOCATION_BYTES = 2**62
 #: Iterations of innermost loops between two looks at the clock, for Ctrl-C.
 _PATIENCE = 1 << 20
-#: LLVM unrolls a loop this short, and may then vectorise the one around it, if that does not poll.
-_UNROLLED_TRIPS = 64
+_PATIENCE_LEFT = ir.Var("patience#", ir.INDEX)
 _FAULT_BYTES = len(abi.FAULT) * abi.WORD_BYTES
 
 
@@ -33,18 +32,6 @@ def emit_host(
     return tuple(emitter.sites)
 
 
-def _is_short(loop: ir.Stmt) -> bool:
-    match loop:
-        case ir.For(_, ir.Const(start), ir.Const(stop), ir.Const(step)):
-            return (stop - start) / step <= _UNROLLED_TRIPS and not walk.has_loop(loop.body)
-    return False
-
-
-def _polls(loop: ir.For | ir.While) -> bool:
-    inner = (stmt for stmt in walk.statements(loop.body) if isinstance(stmt, ir.For | ir.While))
-    return isinstance(loop, ir.While) or not all(map(_is_short, inner))
-
-
 class _HostEmitter(Emitter):
     def __init__(self, module: Module, kernels: Sequence[KernelCode], kernels_can_fault: bool) -> None:
         super().__init__(module, in_kernel=False)
@@ -54,7 +41,6 @@ class _HostEmitter(Emitter):
         self._is_remote = module.options.target != "cpu"
         self._call, self._results = builder.name("call"), builder.name("results")
         self._status = builder.stack_slot("status", "i32")
-        self._patience = builder.stack_slot("patience", "i64", str(_PATIENCE))
         self._unchecked_launches = builder.stack_slot("unchecked", "i1")
         self._transit = builder.stack_bytes("transit", PACK_BYTES)
         self._parameters = builder.stack_bytes("parameters", max((k.layout.size for k in kernels), default=0))
@@ -64,10 +50,14 @@ class _HostEmitter(Emitter):
         self._stack_left = _STACK_BYTES
         self._record_slot = ""
         self._loop_depth = 0
+        self._is_crowded = self._may_overlap = False
 
     def define(self, program: ir.Program) -> list[str]:
         builder = self.builder
         declared = [self.declare(parameter, not program.may_overlap) for parameter in program.parameters]
+        self._may_overlap = program.may_overlap
+        self._is_crowded = not self._is_remote and loops.are_many(program.host)
+        self.assign(_PATIENCE_LEFT, str(_PATIENCE))
         if self._kernels_can_fault and self._is_remote:
             self._record_slot = self._take_slot()
             self._stop_on(self._reserve(self._record_slot, _FAULT_BYTES))
@@ -139,19 +129,19 @@ class _HostEmitter(Emitter):
             self._stop_unless(self.value(f"icmp eq i64 {fault}, 0"), Status.FAULTED)
 
     def _spend(self, effort: object) -> str:
-        before = self.value(f"load i64, ptr {self._patience}")
+        before = self.expression(_PATIENCE_LEFT)
         left = self.value(f"call i64 @llvm.usub.sat(i64 {before}, i64 {effort})")
-        self.builder.do(f"store i64 {left}, ptr {self._patience}")
+        self.assign(_PATIENCE_LEFT, left)
         return left
 
     def before_loop(self, loop: ir.For, distance: str) -> None:
-        if not (_polls(loop) or _is_short(loop)):
+        if not (loops.polls(loop) or loops.is_short(loop)):
             self._spend(distance)
 
     @contextmanager
     def each_trip(self, loop: ir.For, trips: str, metadata: str) -> Iterator[None]:
         """A loop with none inside or around it runs in strips, and polls between them."""
-        if self._loop_depth > 1 or _polls(loop) or _is_short(loop):
+        if self._loop_depth > 1 or loops.polls(loop) or loops.is_short(loop):
             with self.builder.count(0, trips, metadata):
                 yield
             return
@@ -165,16 +155,10 @@ class _HostEmitter(Emitter):
             ):
                 yield
 
-    def statement(self, stmt: ir.Stmt) -> None:
-        is_loop = isinstance(stmt, ir.For | ir.While)
-        self._loop_depth += is_loop
-        super().statement(stmt)
-        self._loop_depth -= is_loop
-
     def after_iteration(self, loop: ir.For | ir.While) -> None:
-        if _polls(loop):
+        if loops.polls(loop):
             with self.builder.when(self.value(f"icmp eq i64 {self._spend(1)}, 0"), rarely=True):
-                self.builder.do(f"store i64 {_PATIENCE}, ptr {self._patience}")
+                self.assign(_PATIENCE_LEFT, str(_PATIENCE))
                 self._stop_on(self._table("poll"))
 
     def _tell_simulator(self, request: Request, *words: object) -> None:
@@ -253,7 +237,60 @@ class _HostEmitter(Emitter):
             size = self.value(f"call i64 @llvm.umul.fix.sat(i64 {size}, i64 {factor}, i32 0)")
         return size
 
-    # Launches
+    # Statements
+
+    def statement(self, stmt: ir.Stmt) -> None:
+        is_loop = isinstance(stmt, ir.For | ir.While)
+        if is_loop and self._is_crowded and loops.can_stand_alone(stmt):
+            self._call_nest(stmt)
+            return
+        self._loop_depth += is_loop
+        super().statement(stmt)
+        self._loop_depth -= is_loop
+
+    def _call_nest(self, loop: ir.Stmt) -> None:
+        """Emits a loop as a function of its own. The variables that it uses go in and out in a buffer."""
+        nest = _HostEmitter(self.module, (), kernels_can_fault=False)
+        nest._loop_depth = self._loop_depth
+        used = walk.read_by([loop]) | walk.written_by([loop])
+        arrays = [item for item in used if isinstance(item, ir.Array) and item.contents is None]
+        arrays.sort(key=lambda array: array.name)
+        name = nest._define_nest(loop, [nest.declare(array, not self._may_overlap) for array in arrays])
+        variables = list(nest.variables)
+        layout = parameter_layout(variables)
+        buffer = self.builder.stack_bytes("variables", layout.size, zeroed=False)
+        self._pack(buffer, variables, layout.offsets)
+        pointers = [self._call, buffer, *(self.memory(array).pointer for array in arrays)]
+        self._stop_on(self.value(f"call i32 @{name}({', '.join(f'ptr {pointer}' for pointer in pointers)})"))
+        self._take_variables(buffer, variables, nest.assigned)
+
+    def _define_nest(self, loop: ir.Stmt, arrays: list[str]) -> str:
+        builder = self.builder
+        # Which variables come in is known only once the loop has been emitted.
+        prologue, start = builder.label("prologue"), builder.label("start")
+        builder.jump(prologue)
+        builder.enter(start)
+        self.body((loop,))
+        variables, changed = list(self.variables), set(self.assigned)
+        self._pack(self._results, variables, parameter_layout(variables).offsets)
+        builder.enter(self.exit)
+        builder.do(f"ret i32 {self.value(f'load i32, ptr {self._status}')}")
+        builder.start(prologue)
+        self._take_variables(self._results, variables, set(variables))
+        builder.do(f"br label %{start}")
+        self.assigned = changed
+        name, header = (
+            f"nest.{len(self.module.parts)}",
+            ", ".join([f"ptr {self._call}", f"ptr {self._results}", *arrays]),
+        )
+        self.module.parts.append(builder.define(f"internal i32 @{name}({header}) noinline nounwind"))
+        return name
+
+    def _take_variables(self, buffer: str, variables: Sequence[ir.Var], wanted: set[ir.Var]) -> None:
+        arguments = self.unpack(self.builder, buffer, variables, parameter_layout(variables).offsets)
+        for variable, argument in zip(variables, arguments, strict=True):
+            if variable in wanted:
+                self.assign(variable, self.scalars.from_stored(argument.split()[-1], variable.type))
 
     def special_statement(self, stmt: ir.Stmt) -> None:
         match stmt:

@@ -34,12 +34,12 @@ def gpu(arch: str) -> Any:
 
 
 @functools.cache
-def this_cpu(level: int) -> Any:
+def this_cpu() -> Any:
     llvm = binding()
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=llvm.get_host_cpu_name(),
         features=llvm.get_host_cpu_features().flatten(),
-        opt=level,
+        opt=2,
         reloc="pic",
         codemodel="small",
     )
@@ -70,10 +70,10 @@ class Unit:
             if function.linkage == binding().Linkage.linkonce_odr:
                 function.linkage = "internal"
 
-    def optimise(self, level: int, vectorise: bool) -> None:
+    def optimise(self, level: int, unroll: bool, vectorise: bool) -> None:
         with binding().create_pipeline_tuning_options(speed_level=level) as tuning:
             tuning.loop_vectorization = tuning.loop_interleaving = tuning.slp_vectorization = vectorise
-            tuning.loop_unrolling = level > 2
+            tuning.loop_unrolling = unroll
             builder = binding().create_pass_builder(self.machine, tuning)
             with builder, builder.getModulePassManager() as passes:
                 passes.run(self.module, builder)

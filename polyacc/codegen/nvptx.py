@@ -128,7 +128,7 @@ def compile_to_ptx(text: str, arch: str) -> tuple[str, str]:
     with llvm.parsed(text, llvm.gpu(arch)) as unit:
         if any(name in abi.LIBDEVICE for name in unit.undefined_functions()):
             unit.link_library(_libdevice())
-        unit.optimise(3, vectorise=False)
+        unit.optimise(3, unroll=True, vectorise=False)
         optimised = str(unit.module)
         if missing := unit.undefined_functions():
             raise InvalidIR(f"a GPU has no {', '.join(missing)}")

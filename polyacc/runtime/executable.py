@@ -39,15 +39,14 @@ class Executable:
         table = native.TABLES["cuda" if code.target == "cuda" else "cpu"]
         self._blank_call = _Call(**{name: core[symbol] for name, symbol in table.items()})
 
-        # Unrolling and vectorising pay only where the code does the arithmetic of the `cpu` target.
-        level = 3 if code.target == "cpu" else 2
+        tuned = code.target == "cpu"
         imports = native.simulator_symbols() if code.target == "sim" else {}
-        self._host = native.load(code.host_llvm, ["program"], imports, level)
+        self._host = native.load(code.host_llvm, ["program"], imports, tuned)
         self._program = self._host["program"]
         self._runs_kernels = bool(code.kernels) and code.target != "cuda"
         if self._runs_kernels:
             names = [entry_name(number) for number in range(len(code.kernels))]
-            self._device = native.load(code.device_llvm, names, imports, level)
+            self._device = native.load(code.device_llvm, names, imports, tuned)
             self._kernels = _addresses([self._device[name] for name in names])
             self._blank_call.kernels = ctypes.addressof(self._kernels)
 

@@ -54,10 +54,11 @@ def _linker() -> Any:
     return llvm.binding().create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
-def load(text: str, exports: Iterable[str], imports: Mapping[str, int], level: int) -> Library:
-    """Level 3 unrolls and vectorises."""
-    with llvm.parsed(text, llvm.this_cpu(level)) as unit:
-        unit.optimise(level, vectorise=level > 2)
+def load(text: str, exports: Iterable[str], imports: Mapping[str, int], tuned: bool = False) -> Library:
+    """`tuned` code is unrolled and vectorised."""
+    with llvm.parsed(text, llvm.this_cpu()) as unit:
+        # Level 3 copies loops for each invariant check in them, at several times the compile time.
+        unit.optimise(2, unroll=tuned, vectorise=tuned)
         builder = llvm.binding().JITLibraryBuilder().add_object_img(unit.object_code()).add_current_process()
         for name in exports:
             builder.export_symbol(name)
@@ -86,7 +87,7 @@ def core() -> Library:
                 name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
                 for name in abi.PYTHON_API
             }
-            _loaded["core"] = load(core_source(), CORE_EXPORTS, python, level=1)
+            _loaded["core"] = load(core_source(), CORE_EXPORTS, python)
         return _loaded["core"]
 
 
@@ -95,5 +96,5 @@ def simulator_symbols() -> dict[str, int]:
     symbols = {"call_python": core()["call_python"]}
     with llvm.lock:
         if "scheduler" not in _loaded:
-            _loaded["scheduler"] = load(scheduler_source(), SCHEDULER_EXPORTS, symbols, level=2)
+            _loaded["scheduler"] = load(scheduler_source(), SCHEDULER_EXPORTS, symbols)
     return symbols | {name: _loaded["scheduler"][name] for name in SCHEDULER_EXPORTS}

@@ -82,6 +82,30 @@ def test_a_stride_or_an_argument_that_nothing_supplies_is_refused():
             generate(program, Options("cpu"))
 
 
+def test_a_program_of_many_loops_is_split_into_functions():
+    odd, problem = ir.Var("odd", Type.BOOL), fault("IndexError")
+
+    def nest(k):
+        step = ir.Update(at(A, ir.Subscript(INDEX_J, N, False, problem)), Op.ADD, build.add(X, INDEX_I))
+        return loop(INDEX_J, STOP, step, increment(X), put(odd, build.negate(odd)), start=k % 2)
+
+    leave = loop(INDEX_J, STOP, ir.If(less(200, X), (ir.Exit("all"),)))
+    host = (put(X, 0), put(odd, 0), ir.Block("all", (loop(INDEX_I, 9, *map(nest, range(21)), leave),)))
+    executable = compiled(ordered([A, N, STOP], *host, results=[X, odd]))
+    assert executable.code.host_llvm.count("call i32 @nest.") == 21
+
+    wanted, x = [0] * 5, 0
+    for i in range(3):
+        for k in range(21):
+            for j in range(k % 2, 5):
+                wanted[j] += x + i
+                x += 1
+    a = np.zeros(5, np.int64)
+    assert call(executable, {"a": a, "n": 5, "stop": 5}).results == {"x": x, "odd": x % 2 == 1}
+    assert a.tolist() == wanted
+    assert call(executable, {"a": a, "n": 4, "stop": 5}).raised.subscript == (4, 4)
+
+
 def test_a_loops_bounds_are_evaluated_once():
     assert run(ordered([], put(X, 3), loop(INDEX_I, X, increment(X)), results=[X])).results == {"x": 6}
 

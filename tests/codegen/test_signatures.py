@@ -37,7 +37,7 @@ def test_libdevice_defines_what_is_declared():
 def test_the_runtime_defines_what_is_declared():
     defined = {}
     for source in (native.core_source(), native.scheduler_source()):
-        with llvm.parsed(source, llvm.this_cpu(1)) as unit:
+        with llvm.parsed(source, llvm.this_cpu()) as unit:
             defined |= definitions(unit.module)
     for name, signature in abi.RUNTIME.items():
         assert defined[name] == spelled(signature), name
@@ -51,7 +51,7 @@ def test_the_runtimes_calls_match_their_callees():
     helpers = read_source("polyacc.codegen", "helpers.ll")
     mentioned = "".join(f"; @{name}\n" for name in re.findall(r"define \S+ @([\w.]+)\(", helpers))
     for source in (native.core_source(), native.scheduler_source(), complete([mentioned])):
-        with llvm.parsed(source, llvm.this_cpu(1)) as unit:
+        with llvm.parsed(source, llvm.this_cpu()) as unit:
             types = {function.name: str(function.global_value_type) for function in unit.module.functions}
             calls = re.findall(r"call (\S+) @(?!llvm\.)([\w.]+)\((.*)\)", str(unit.module))
         assert calls
@@ -73,12 +73,7 @@ def test_no_two_fields_share_a_name():
 
 def test_a_missing_symbol_raises():
     with pytest.raises(RuntimeError, match="symbols"):
-        native.load(
-            "declare void @absent()\ndefine void @f() {\ncall void @absent()\nret void\n}",
-            ["f"],
-            {},
-            1,
-        )
+        native.load("declare void @absent()\ndefine void @f() {\ncall void @absent()\nret void\n}", ["f"], {})
 
 
 @pytest.mark.parametrize(
