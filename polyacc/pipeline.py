@@ -5,22 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-import islpy as isl
-
 from polyacc.compiled import Variant
 from polyacc.errors import Unmodelled
 from polyacc.explanation import loop_reason
 from polyacc.explanation.describe import describe, describe_ordered
-from polyacc.ir import Function, Load, Program, Subscript
+from polyacc.ir import Function, Program
 from polyacc.ir.evaluate import Values
 from polyacc.ir.verify import verify_function, verify_program
 from polyacc.lower import lower, with_unset_variables
 from polyacc.lower.transfers import transfers
-from polyacc.model.accesses import accesses_in
+from polyacc.model.accesses import first_extents
 from polyacc.model.affine import LARGEST_PARAMETER, Forms
 from polyacc.model.checks import may_stop_regardless_of_data, remove_checks
-from polyacc.model.context import LOCK, is_out_of_budget
-from polyacc.model.ranges import greatest_value
+from polyacc.model.context import OutOfBudget, budget
 from polyacc.model.region import format_region
 from polyacc.model.scope import Scope
 from polyacc.normalize import Loops, expose_indices, expose_scalars
@@ -32,6 +29,8 @@ from polyacc.schedule.outline import Outline, outline
 from polyacc.schedule.targets import planner_for
 from polyacc.schedule.tree import format_tree
 
+_OVER_BUDGET = "its analysis ran over the budget"
+
 
 def compile_variant(function: Function, values: Values, same: Mapping[str, str], options: Options) -> Variant:
     """Compiles for the call that has these `values` of `function.inputs`, and all that pass its guards.
@@ -40,28 +39,34 @@ def compile_variant(function: Function, values: Values, same: Mapping[str, str],
     for ordered code, no other array that is written shares memory with itself or another.
     """
     verify_function(function)
-    witness = Witness(function.inputs, values)
-    with LOCK:
+    for is_thorough in (True, False):
+        witness = Witness(function, values)
         try:
-            variant = _compile(function, same, witness, options)
-        except (Unmodelled, RecursionError, isl.Error) as error:
-            variant = _ordered(function, witness, _why_unmodelled(error))
+            with budget():
+                variant = _compile(function, same, Scope(Forms(witness)), options, is_thorough)
+            break
+        except (Unmodelled, OutOfBudget) as error:
+            variant = _ordered(function, witness, str(error) or _OVER_BUDGET)
     verify_program(variant.program)
     return variant
 
 
-def _compile(function: Function, same: Mapping[str, str], witness: Witness, options: Options) -> Variant:
-    scope = Scope(Forms(witness))
+def _compile(
+    function: Function, same: Mapping[str, str], scope: Scope, options: Options, is_thorough: bool
+) -> Variant:
+    witness = scope.witness
     loops = _without_checks(function, same, scope)
     if options.ordered:
         return _ordered(loops.function, witness, "the function is compiled in order")
-    loops, scheduled = _schedule(loops, scope, options)
+    loops, scheduled = _schedule(loops, scope, options, is_thorough)
     if not scheduled.is_parallel:
         report = describe(function, loops, scheduled, None, options.target)
         return replace(_ordered(function, witness, _why_serial(report, witness.values)), report=report)
     lowered = lower(loops.function, scheduled, options)
     moved = transfers(function, loops.function.body, scheduled)
     report = describe(function, loops, scheduled, lowered, options.target)
+    if not is_thorough:
+        report = replace(report, notes=(f"It has a cheaper schedule, because {_OVER_BUDGET}.",))
     may_stop = may_stop_regardless_of_data(loops.function.body) or lowered.may_redo_in_order
     return Variant(lowered.program, witness.guards, moved, may_stop, None, report)
 
@@ -71,9 +76,11 @@ def _without_checks(function: Function, same: Mapping[str, str], scope: Scope) -
     return replace(loops, function=replace(loops.function, body=remove_checks(loops.function.body, scope)))
 
 
-def _schedule(loops: Loops, scope: Scope, options: Options) -> tuple[Loops, Outline]:
+def _schedule(
+    loops: Loops, scope: Scope, options: Options, is_thorough: bool = True
+) -> tuple[Loops, Outline]:
     loops = expose_scalars(loops, scope.witness, options.exact)
-    return loops, outline(loops, scope, planner_for(options))
+    return loops, outline(loops, scope, planner_for(options, is_thorough))
 
 
 def _ordered(function: Function, witness: Witness, reason: str) -> Variant:
@@ -82,12 +89,6 @@ def _ordered(function: Function, witness: Witness, reason: str) -> Variant:
     program = Program(function.name, function.signature, host, (), function.results, may_overlap=True)
     moved, report = transfers(function, body, None), describe_ordered(function, reason)
     return Variant(program, witness.guards, moved, may_stop_regardless_of_data(body), reason, report)
-
-
-def _why_unmodelled(error: Exception) -> str:
-    if isinstance(error, isl.Error) and not is_out_of_budget(error):
-        raise error
-    return str(error) if isinstance(error, Unmodelled) else "it is too intricate to analyse within the budget"
 
 
 def _why_serial(report: Report, values: Values) -> str:
@@ -99,44 +100,25 @@ def _why_serial(report: Report, values: Values) -> str:
 
 def dump(function: Function, values: Values, options: Options, stage: str) -> str:
     """The "model" or the "schedule" of each region, as text."""
-    scope = Scope(Forms(Witness(function.inputs, values)))
-    with LOCK:
-        try:
-            regions = _schedule(_without_checks(function, {}, scope), scope, options)[1].regions
-        except (Unmodelled, RecursionError, isl.Error) as error:
-            return f"no {stage}: {_why_unmodelled(error)}"
-        texts = [
-            format_region(each.region) if stage == "model" else format_tree(each.tree)
-            for each in regions.values()
-        ]
+    scope = Scope(Forms(Witness(function, values)))
+    try:
+        with budget():
+            regions = _schedule(_without_checks(function, {}, scope), scope, options)[1].regions.values()
+            texts = [
+                format_region(each.region) if stage == "model" else format_tree(each.tree) for each in regions
+            ]
+    except (Unmodelled, OutOfBudget) as error:
+        return f"no {stage}: {str(error) or _OVER_BUDGET}"
     return "\n\n".join([*texts, scope.symbols.legend("\n".join(texts))])
 
 
 def required_sizes(function: Function, scalars: Values) -> dict[str, int | None]:
     """The least first extent of each array that these scalars allow. None where the data decides."""
     unlimited = {variable.name: LARGEST_PARAMETER for variable in function.inputs}
-    scope = Scope(Forms(Witness(function.inputs, {**unlimited, **scalars})))
-    sizes: dict[str, int | None] = {array.name: 0 for array in function.arrays}
-    with LOCK:
-        try:
-            for access in accesses_in(
-                _without_checks(function, {}, scope).function.body, scope, certain=False
-            ):
-                place = access.place
-                if (
-                    isinstance(place, Load)
-                    and place.indices
-                    and (size := sizes.get(place.array.name)) is not None
-                ):
-                    first = place.indices[0]
-                    if isinstance(first, Subscript) and not access.scope.knows(first.index):
-                        sizes[place.array.name] = None
-                    elif (
-                        last := greatest_value(
-                            access.scope, first.index if isinstance(first, Subscript) else first
-                        )
-                    ) is not None:
-                        sizes[place.array.name] = max(size, last + 1)
-        except (Unmodelled, RecursionError, isl.Error):
-            return dict.fromkeys(sizes)
-    return sizes
+    scope = Scope(Forms(Witness(function, {**unlimited, **scalars})))
+    try:
+        with budget():
+            found = first_extents(_without_checks(function, {}, scope).function.body, scope)
+    except (Unmodelled, OutOfBudget):
+        found = dict.fromkeys(function.arrays)
+    return {array.name: found.get(array, 0) for array in function.arrays}

@@ -47,7 +47,7 @@ class LoopReport:
     #: None for a `while`.
     variable: str | None
     depth: int
-    #: "parallel", "parallel reduction", "wavefront", "partly parallel" or "serial".
+    #: "parallel", "parallel reduction", "tiled reduction", "wavefront", "skewed", "partly parallel" or "serial".
     fate: str
     #: Why it is not simply parallel, unless the conflict tells.
     reason: str = ""
@@ -74,6 +74,7 @@ class Report:
     privatized: tuple[str, ...] = ()
     reassociated: tuple[str, ...] = ()
     atomic: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
     #: False if there are float scatter-adds.
     is_repeatable: bool = True
     #: The value of the source's loop variable, for each counter.

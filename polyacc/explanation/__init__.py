@@ -15,7 +15,7 @@ from polyacc.ir.evaluate import Values, can_evaluate, evaluate
 from polyacc.ir.layout import shared_layout
 from polyacc.ir.printer import format_expr
 from polyacc.ir.program import Kernel
-from polyacc.model.context import LOCK
+from polyacc.model.context import OutOfBudget, budget
 from polyacc.normalize.witness import ROUTINE
 from polyacc.report import KernelReport, LoopReport, Report
 
@@ -48,6 +48,7 @@ def explain(variant: Variant, values: Values, reason: str | None = None) -> Expl
             "line": report.position.line,
             "target": report.target,
             "ordered_because": reason or variant.serial_reason,
+            "notes": list(report.notes),
             "loops": [_loop(loop, reason or loop_reason(loop, report, values)) for loop in report.loops],
             "statements": [
                 {
@@ -74,8 +75,16 @@ def explain(variant: Variant, values: Values, reason: str | None = None) -> Expl
 
 
 def loop_reason(loop: LoopReport, report: Report, values: Values) -> str:
-    with LOCK:
-        return in_words(loop.conflict, report.source_counters, values) if loop.conflict else loop.reason
+    if loop.conflict is None:
+        return loop.reason
+    try:
+        with budget():
+            return in_words(loop.conflict, report.source_counters, values)
+    except OutOfBudget:
+        first, second = loop.conflict.first, loop.conflict.second
+        name = source_name(walk.storage(first.place).name)
+        ends = (f"{end.verb} at line {end.position.line}" for end in (first, second))
+        return f"`{name}` is {' and '.join(ends)}"
 
 
 def _loop(loop: LoopReport, reason: str) -> dict[str, Any]:
@@ -135,6 +144,7 @@ def _lines(facts: dict[str, Any]) -> Iterator[str]:
     yield f"{facts['function']} ({facts['file']}:{facts['line']}) runs {how}"
     if facts["ordered_because"]:
         yield f"because {facts['ordered_because']}"
+    yield from facts["notes"]
     if facts["loops"]:
         yield from ("", "Loops")
     for loop in facts["loops"]:

@@ -12,7 +12,6 @@ from polyacc.model.region import Region
 from polyacc.model.statements import Statement
 from polyacc.normalize.exits import free_exits
 from polyacc.report import Conflict, LoopReport, StatementReport, Touch
-from polyacc.schedule.group import coefficients
 from polyacc.schedule.outline import Outline, ScheduledRegion
 from polyacc.schedule.tree import Contraction, Node, Parallel, Sequential, path_to
 
@@ -70,8 +69,8 @@ def _scheduled(
     name = source_name(loop.counter.name)
 
     def is_spread(statement: Statement) -> bool:
-        axes = (axis for node in paths[statement] if isinstance(node, Parallel) for axis in node.band.axes)
-        return any(coefficients(axis.coordinate, statement)[level] for axis in axes)
+        bands = (node.band for node in paths[statement] if isinstance(node, Parallel))
+        return any(band.spreads(statement, level) for band in bands)
 
     # A statement of a single iteration, such as one under `if i == 0`, says nothing about the loop.
     repeated = [s for s, path in paths.items() if level in path[0].group.free_loops[s]]
@@ -88,7 +87,9 @@ def _scheduled(
     fate = "partly parallel" if len(serial) < len(repeated) else "serial"
     cores = {n.mapping.core for n in nodes if isinstance(n, Parallel) and isinstance(n.mapping, Contraction)}
     if serial and cores.issuperset(serial):
-        return LoopReport(loop.position, name, depth, fate, "each thread sums over it, a tile at a time")
+        return LoopReport(
+            loop.position, name, depth, "tiled reduction", "each thread sums over it, a tile at a time"
+        )
     carried = _carried(region, serial, loop.counter)
     in_kernel = all(any(isinstance(node, Parallel) for node in paths[statement]) for statement in serial)
     if carried and (carried[0].kind is not Kind.REDUCTION or not in_kernel):

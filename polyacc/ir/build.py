@@ -125,6 +125,9 @@ def _fold_integers(expr: Apply) -> Expr:
             return left
         case Apply(op, (Const(value), right)) if _LEFT_IDENTITY.get(op) == value:
             return right
+        case Apply(Op.ADD | Op.SUB as op, (Apply(Op.ADD | Op.SUB as inner_op, (base, Const(a))), Const(b))):
+            total = int((a if inner_op is Op.ADD else -a) + (b if op is Op.ADD else -b))
+            return add(base, total) if total >= 0 else sub(base, -total)
         case Apply(Op.MUL, (other, Const(0)) | (Const(0), other)) if not can_fault(other):
             return const(0, expr.type)
     return expr

@@ -36,6 +36,7 @@ from polyacc.ir import (
 )
 from polyacc.model.affine import SHORTEST_CONSTANT_ROW
 from polyacc.model.context import eliminate, renew_budget, symbol, tuple_of
+from polyacc.model.ranges import greatest_value
 from polyacc.model.scope import Scope
 from polyacc.model.statements import Statement
 
@@ -109,7 +110,7 @@ def references(statements: Sequence[Statement], owners: Mapping[Storage, Var]) -
         own = {stmt.array for stmt in walk.statements(statement.body) if isinstance(stmt, Allocate)}
         distinct = {
             (a.place, a.mode, a.scope, a.certain, id(a.update)): a
-            for a in reversed(list(accesses_in(statement.body, statement.scope, certain=True)))
+            for a in reversed(list(_accesses(statement.body, statement.scope, certain=True)))
             if walk.storage(a.place) in written and walk.storage(a.place) not in own
         }
         for access in reversed(distinct.values()):
@@ -135,7 +136,7 @@ def _copies(
     return None if owner in inner else ()
 
 
-def accesses_in(body: Body, scope: Scope, certain: bool) -> Iterator[Access]:
+def _accesses(body: Body, scope: Scope, certain: bool) -> Iterator[Access]:
     for stmt in body:
         reads = (stmt.value, *walk.operands(stmt.target)) if isinstance(stmt, Update) else walk.inputs(stmt)
         for expr in reads:
@@ -148,12 +149,12 @@ def accesses_in(body: Body, scope: Scope, certain: bool) -> Iterator[Access]:
             case If(condition):
                 is_affine = scope.condition(condition) is not None
                 for arm, inside in zip(walk.bodies(stmt), scope.branches(condition), strict=True):
-                    yield from accesses_in(arm, inside, certain and is_affine)
+                    yield from _accesses(arm, inside, certain and is_affine)
             case For():
                 entered = scope.inside(stmt)
-                yield from accesses_in(stmt.body, entered or scope, certain and entered is not None)
+                yield from _accesses(stmt.body, entered or scope, certain and entered is not None)
             case While() | Block():
-                yield from accesses_in(stmt.body, scope, certain=False)
+                yield from _accesses(stmt.body, scope, certain=False)
 
 
 def _reads(expr: Expr, scope: Scope, position: Position) -> Iterator[Access]:
@@ -167,6 +168,19 @@ def _reads(expr: Expr, scope: Scope, position: Position) -> Iterator[Access]:
     if isinstance(expr, Var | Load):
         exact = expr.position if isinstance(expr, Load) and expr.position.line else position
         yield Access(expr, Mode.READ, exact, scope, certain=False)
+
+
+def first_extents(body: Body, scope: Scope) -> dict[Array, int | None]:
+    """How far the call being compiled reaches along each array's first axis. None where the data decides."""
+    extents: dict[Array, int | None] = {}
+    for access in _accesses(body, scope, certain=False):
+        if isinstance(place := access.place, Load) and place.indices:
+            index, so_far = _unchecked(place.indices[0]), extents.get(place.array, 0)
+            if so_far is None or (isinstance(place.indices[0], Subscript) and not access.scope.knows(index)):
+                extents[place.array] = None
+            elif (last := greatest_value(access.scope, index)) is not None:
+                extents[place.array] = max(so_far, last + 1)
+    return extents
 
 
 def _unchecked(index: Expr) -> Expr:

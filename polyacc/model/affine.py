@@ -57,6 +57,8 @@ class Forms:
         self.symbols = Symbols()
         #: The limits of the counters of affine loops.
         self.counters: dict[Expr, tuple[int, int]] = {}
+        #: Part of what the guards so far grant, so that none is made twice.
+        self.assumed = EVERYTHING
         #: The 64-bit parameters whose values are unknown at the call.
         self.unguarded: dict[Expr, None] = {}
         self._cache: dict[tuple[Expr, frozenset[Var]], Form | None] = {}
@@ -111,7 +113,8 @@ class Forms:
             self.unguarded[expr] = None
         elif not self.witness.assume(moderate, ROUTINE):
             return None
-        return Form(symbol(self.symbols.name(expr)), -LARGEST_PARAMETER, LARGEST_PARAMETER)
+        low = 0 if expr in self.witness.extents else -LARGEST_PARAMETER
+        return Form(symbol(self.symbols.name(expr)), low, LARGEST_PARAMETER)
 
     def _convert(self, expr: Expr, steady: frozenset[Var]) -> Form | None:
         match expr:

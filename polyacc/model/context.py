@@ -6,20 +6,27 @@ has one form wherever it stands. Every isl name is made up here; none comes from
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import math
 import threading
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 
 import islpy as isl
 
-#: isl's own count of allocations and pivots. Spending it all takes a few seconds.
-OPERATIONS_PER_STEP = 3_000_000
+#: isl's own count of allocations and pivots. Spending it all takes about a second.
+OPERATIONS_PER_STEP = 1_000_000
+#: Processor time for all steps of one attempt at a function.
+SECONDS_PER_ATTEMPT = 30.0
 
 #: An isl context serves one thread at a time.
-LOCK = threading.RLock()
+_LOCK = threading.RLock()
 
 CONTEXT = isl.Context()
 CONTEXT.set_on_error(isl.on_error.CONTINUE)
+# Rewriting a floor as a remainder can pick the wrong variable, which gives wrong loop conditions.
+CONTEXT.set_ast_build_prefer_pdiv(0)
 EVERYTHING = isl.Set.universe(isl.Space.unit(CONTEXT))
 NOTHING = isl.Set.empty(isl.Space.unit(CONTEXT))
 
@@ -29,14 +36,38 @@ IN = isl.dim_type.in_
 OUT = isl.dim_type.out
 
 
+class OutOfBudget(Exception):
+    pass
+
+
+_deadline = math.inf
+
+
+@contextlib.contextmanager
+def budget() -> Iterator[None]:
+    """Holds the context for one attempt. Raises OutOfBudget if a step, or all of them, take too long."""
+    global _deadline
+    with _LOCK:
+        outer, _deadline = _deadline, time.thread_time() + SECONDS_PER_ATTEMPT
+        try:
+            renew_budget()
+            yield
+        except isl.Error as error:
+            if "maximal number of operations" in str(error):
+                raise OutOfBudget from None
+            raise
+        except RecursionError:
+            raise OutOfBudget from None
+        finally:
+            _deadline = outer
+
+
 def renew_budget() -> None:
-    """Starts a step. isl raises `isl.Error` once a step has spent its budget."""
+    """Starts a step."""
+    if time.thread_time() > _deadline:
+        raise OutOfBudget
     CONTEXT.reset_operations()
     CONTEXT.set_max_operations(OPERATIONS_PER_STEP)
-
-
-def is_out_of_budget(error: isl.Error) -> bool:
-    return "maximal number of operations" in str(error)
 
 
 def identifier(name: str) -> isl.Id:

@@ -31,9 +31,9 @@ def region_scope(body: Body, around: Scope) -> Scope:
     return replace(around, steady=frozenset(item for item in only_read if isinstance(item, Var)))
 
 
-def model_region(body: Body, around: Scope, owners: Mapping[Var, Var], names: Names) -> Region:
+def model_region(body: Body, around: Scope, owners: Mapping[Var, Var], names: Names, finely: bool) -> Region:
     scope = region_scope(body, around)
-    pieces = cut(body, scope, owners, names)
+    pieces = cut(body, scope, owners, names, finely)
     found = tuple(references(pieces.statements, pieces.owners))
     return Region(body, scope, tuple(pieces.statements), pieces.owners, found, tuple(dependences(found)))
 

@@ -94,4 +94,13 @@ class Scope:
     def never(self, event: isl.Set, reason: str) -> bool:
         """Whether `event` cannot happen here, with a guard if that depends on the call."""
         calls = self.at_the_call(self.domain.intersect(event))
-        return calls.is_empty() or self.witness.assume(opposite(self.symbols.condition(calls)), reason)
+        if calls.is_disjoint(self.forms.assumed):
+            return True
+        # The guard is shorter, and most often convex, if it makes no exception for loops without iterations.
+        brief = calls.gist(self.at_the_call(self.domain))
+        if self.witness.peek(condition := opposite(self.symbols.condition(brief))):
+            if (granted := brief.complement().coalesce()).n_basic_set() == 1:
+                self.forms.assumed = self.forms.assumed.intersect(granted)
+        else:
+            condition = opposite(self.symbols.condition(calls))
+        return self.witness.assume(condition, reason)

@@ -13,13 +13,29 @@ from dataclasses import dataclass, field
 
 import islpy as isl
 
-from polyacc.ir import Allocate, Array, Assign, Body, Expr, For, If, Names, Stmt, Type, Var, build, walk
+from polyacc.ir import (
+    Allocate,
+    Array,
+    Assign,
+    Body,
+    Const,
+    Expr,
+    For,
+    If,
+    Names,
+    Stmt,
+    Type,
+    Var,
+    build,
+    walk,
+)
 from polyacc.model.context import tuple_of
 from polyacc.model.scope import Scope
 from polyacc.normalize.exits import free_exits
 
 #: Dependences and scheduling cost at least the square of this.
 MOST_STATEMENTS = 40
+_SHORT_LOOP = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +62,13 @@ class Statement:
     def domain(self) -> isl.Set:
         return self.scope.domain.unbind_params(self.instance)
 
+    def is_short(self, depth: int) -> bool:
+        """Whether a loop has a few iterations in every call, as one over three coordinates has."""
+        start, stop = self.loops[depth].start, self.loops[depth].stop
+        return (
+            isinstance(start, Const) and isinstance(stop, Const) and stop.value - start.value <= _SHORT_LOOP
+        )
+
     def __repr__(self) -> str:
         return self.name
 
@@ -63,10 +86,10 @@ class Cut:
     owners: dict[Var | Array, Var] = field(default_factory=dict)
 
 
-def cut(body: Body, scope: Scope, owners: Mapping[Var, Var], names: Names) -> Cut:
+def cut(body: Body, scope: Scope, owners: Mapping[Var, Var], names: Names, finely: bool) -> Cut:
     """As finely as the limit on statements allows. `body` has no `Allocate` or exit outside its loops."""
     depth = _depth(body)
-    for fine, open_depth in [(True, depth), *((False, d) for d in range(depth, 0, -1))]:
+    for fine, open_depth in [(finely, depth), *((False, d) for d in range(depth, 0, -1))]:
         cutter = _Cutter(body, owners, names, fine, open_depth)
         cutter.visit(body, (), scope, build.TRUE)
         if len(cutter.result.statements) <= MOST_STATEMENTS:

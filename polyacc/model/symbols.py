@@ -9,7 +9,7 @@ from typing import Any
 
 import islpy as isl
 
-from polyacc.ir import INDEX, Apply, Expr, Op, Select, Type, Var, build
+from polyacc.ir import INDEX, Apply, Const, Expr, Op, Select, Type, Var, build
 from polyacc.ir.printer import format_expr
 from polyacc.model.context import EVERYTHING
 
@@ -106,6 +106,10 @@ def opposite(condition: Expr) -> Expr:
             return build.any_of([opposite(left), opposite(right)])
         case Select(left, build.TRUE, right):
             return build.all_of([opposite(left), opposite(right)])
+        case Apply(Op.GE, (left, Apply(Op.ADD, (right, Const(1))))):
+            return build.apply(Op.LE, left, right)
+        case Apply(Op.LE, (left, Const(value))):
+            return build.apply(Op.GE, left, int(value) + 1)
         case Apply(op, operands) if op in _OPPOSITES:
             return build.apply(_OPPOSITES[op], *operands)
     return build.negate(condition)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from polyacc.compiled import Guard
-from polyacc.ir import Const, Expr, Var, build, walk
+from polyacc.ir import Const, Expr, Function, build, walk
 from polyacc.ir.evaluate import Values, can_evaluate, evaluate
 
 #: The reason of a guard that hardly any call fails, and that reports leave out.
@@ -19,8 +17,12 @@ class Witness:
     is guarded too, so that code compiled for an awkward call never captures the easy ones.
     """
 
-    def __init__(self, inputs: Iterable[Var], values: Values) -> None:
-        self.inputs = frozenset(inputs)
+    def __init__(self, function: Function, values: Values) -> None:
+        self.inputs = frozenset(function.inputs)
+        #: The inputs that are an array's extents, and so not negative.
+        self.extents = {
+            e for array in function.arrays for e in array.shape if e not in function.parameters
+        } & self.inputs
         self.values = values
         self._guards: dict[Expr, Guard] = {}
 

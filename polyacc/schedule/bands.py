@@ -10,10 +10,18 @@ import islpy as isl
 
 from polyacc.ir import walk
 from polyacc.model.accesses import Mode, Reference
-from polyacc.model.context import DIM, number, renew_budget
+from polyacc.model.context import DIM, number, project, renew_budget
 from polyacc.model.dependences import Kind
 from polyacc.model.statements import Statement, common_depth
-from polyacc.schedule.group import Axis, Coordinate, Group, combination, crosses, loop_coordinate
+from polyacc.schedule.group import (
+    Axis,
+    Coordinate,
+    Group,
+    coefficients,
+    combination,
+    crosses,
+    loop_coordinate,
+)
 from polyacc.schedule.pluto import outer_band
 
 
@@ -34,16 +42,27 @@ class Band:
         return self.group.without({*self.totals, *self.atomics}).at(self.axes)
 
     @functools.cached_property
+    def _inside(self) -> Group:
+        """`point` without its dependences, which cost more to restrict."""
+        return Group(self.group.region, self.group.domains_at(self.axes), ())
+
+    @property
     def spread(self) -> Mapping[Statement, int]:
         """How many dimensions of each statement's instances lie across points."""
-        inside = Group(self.group.region, self.group.domains_at(self.axes), ()).free_loops
+        inside = self._inside.free_loops
         return {
             statement: len(free) - len(inside[statement]) for statement, free in self.group.free_loops.items()
         }
 
+    def spreads(self, statement: Statement, depth: int) -> bool:
+        """Whether a loop's iterations lie across points. In a wavefront one axis may spread several loops."""
+        everywhere, at_point = (project(g.domains[statement], [depth]) for g in (self.group, self._inside))
+        is_named = any(coefficients(axis.coordinate, statement)[depth] for axis in self.axes)
+        return is_named or (at_point.is_singleton() and not everywhere.is_singleton())
+
     @property
     def has_inner_loops(self) -> bool:
-        return any(self.group.depth(statement) > spread for statement, spread in self.spread.items())
+        return any(map(self._inside.depth, self.group.statements))
 
 
 def parallel_band(group: Group, allow_atomics: bool, reorder: bool = True) -> Band | None:

@@ -16,9 +16,6 @@ from polyacc.schedule.group import Group
 from polyacc.schedule.strategies.contraction import find_contraction
 from polyacc.schedule.strides import fastest_first, step_cost
 
-#: Fusing more saves little, and each attempt costs more than the last.
-_MOST_FUSED = 16
-
 Part = frozenset[Statement]
 #: Its second argument says whether loops may be reordered.
 FindBand = Callable[[Group, bool], Band | None]
@@ -30,8 +27,8 @@ class Cluster:
     band: Band | None
 
 
-def fuse(group: Group, find_band: FindBand) -> list[Cluster]:
-    """The clusters in an order that respects the dependences."""
+def fuse(group: Group, find_band: FindBand, most: int) -> list[Cluster]:
+    """The clusters in an order that respects the dependences. Fusion stops at `most` statements."""
     edges = {d.ends for d in group.dependences}
     # A scalar whose copies would outgrow every array must stay in a register, so its users stay together.
     edges |= {d.ends[::-1] for d in group.dependences if not _can_store(group, d.source)}
@@ -47,7 +44,7 @@ def fuse(group: Group, find_band: FindBand) -> list[Cluster]:
         first, second = part_of[a], part_of[b]
         merged = first | second
         old_first, old_second = bands[first], bands[second]
-        if first == second or len(merged) > _MOST_FUSED or old_first is None or old_second is None:
+        if first == second or len(merged) > most or old_first is None or old_second is None:
             continue
         beyond = {t for s in merged for t in reach[s]} - merged
         if any(not merged.isdisjoint(reach[t]) for t in beyond):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import islpy as isl
 
-from polyacc.ir import Var, walk
+from polyacc.ir import Var, source_name, walk
 from polyacc.model.accesses import Reference
 from polyacc.model.context import DIM, IN, between, extremes, identifier, most_values, renew_budget, union
 from polyacc.model.dependences import Dependence
@@ -78,8 +78,10 @@ class Group:
         return {statement: _free_dimensions(domain) for statement, domain in self.domains.items()}
 
     def depth(self, statement: Statement) -> int:
-        """How many loops are left to run it: a rough logarithm of its work."""
-        return len(self.free_loops[statement]) + walk.has_loop(statement.body)
+        """How many long loops are left to run it: a rough logarithm of its work."""
+        return sum(not statement.is_short(depth) for depth in self.free_loops[statement]) + walk.has_loop(
+            statement.body
+        )
 
     @property
     def deepest(self) -> list[Statement]:
@@ -105,7 +107,7 @@ class Group:
         renew_budget()
         axes = []
         for coordinate in coordinates:
-            name, variable = self.symbols.fresh(stem)
+            name, variable = self.symbols.fresh(_loop_name(coordinate) or stem)
             low, high = extremes(self.points([coordinate]).remove_divs())
             axes.append(Axis(coordinate, variable, name, low, high))
         return tuple(axes)
@@ -129,6 +131,16 @@ class Group:
             if not relation.is_empty():
                 kept.append(replace(dependence, relation=relation.coalesce()))
         return Group(self.region, domains, tuple(kept))
+
+
+def _loop_name(coordinate: Coordinate) -> str | None:
+    names = {
+        source_name(c.name)
+        for s in coordinate
+        for c, f in zip(s.counters, coefficients(coordinate, s), strict=True)
+        if f
+    }
+    return names.pop() if len(names) == 1 else None
 
 
 def loop_coordinate(statements: Iterable[Statement], depth: int) -> Coordinate:

@@ -144,7 +144,7 @@ class _Outliner:
         )
 
     def _scheduled(self, body: Body, place: _Place) -> Body:
-        region = model_region(body, place.scope, self.owners, self.names)
+        region = model_region(body, place.scope, self.owners, self.names, self.planner.is_thorough)
         if not region.statements:
             return ()
         written = sorted(

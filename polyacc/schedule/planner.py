@@ -16,6 +16,9 @@ from polyacc.schedule.group import Coordinate, Group, coefficients, combination,
 from polyacc.schedule.pluto import outer_band
 from polyacc.schedule.tree import Node, Parallel, Sequential, Serial, Steps, children, is_parallel
 
+#: Fusing more statements saves little, and each attempt costs more than the last.
+_MOST_FUSED = 16
+
 
 @dataclass(frozen=True)
 class Planner:
@@ -28,9 +31,12 @@ class Planner:
     allow_skewing: bool
     #: Whether a band of a few points is worth having. It is not where it would run again and again.
     allow_few_points: bool = True
+    #: False for the cheap attempt: the source's own loops, with their bodies left whole.
+    is_thorough: bool = True
 
     def plan(self, group: Group, repeated: bool = False) -> Node:
-        planned = [self._cluster(cluster, repeated) for cluster in fuse(group, self._find_band)]
+        clusters = fuse(group, self._find_band, _MOST_FUSED if self.is_thorough else 1)
+        planned = [self._cluster(cluster, repeated) for cluster in clusters]
         steps: list[Node] = []
         for is_serial, neighbours in itertools.groupby(planned, lambda node: isinstance(node, Serial)):
             run = list(neighbours)
@@ -40,7 +46,7 @@ class Planner:
         return steps[0] if len(steps) == 1 else Steps(group, tuple(steps))
 
     def _find_band(self, group: Group, reorder: bool) -> Band | None:
-        return parallel_band(group, self.allow_atomics, reorder)
+        return parallel_band(group, self.allow_atomics, reorder and self.is_thorough)
 
     def _cluster(self, cluster: Cluster, repeated: bool) -> Node:
         band = cluster.band
@@ -71,7 +77,7 @@ class Planner:
         source_loop = None
         if outermost < common_depth(group.statements):
             yield (source_loop := loop_coordinate(group.statements, outermost))
-        if self.allow_skewing and len(members := outer_band(group).members) > 1:
+        if self.allow_skewing and self.is_thorough and len(members := outer_band(group).members) > 1:
             wavefront = combination([(number(1), member) for member in members])
             for candidate in (members[0], wavefront):
                 if source_loop is None or any(

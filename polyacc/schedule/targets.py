@@ -14,10 +14,13 @@ from polyacc.schedule.strides import fastest_first
 from polyacc.schedule.tree import Parallel, Threads
 
 
-def planner_for(options: Options) -> Planner:
+def planner_for(options: Options, is_thorough: bool) -> Planner:
     if options.target == "cpu":
         # On a few cores, atomics and untiled wavefronts cost more than they gain.
-        return Planner(map_to_chunks, allow_atomics=False, allow_skewing=False)
+        return Planner(map_to_chunks, allow_atomics=False, allow_skewing=False, is_thorough=is_thorough)
+
+    def map_to_threads(band: Band) -> Parallel:
+        return Parallel(band, Threads(tuple(fastest_first(band.group, band.axes))))
 
     def map_to_gpu(band: Band) -> Parallel:
         if contraction := find_contraction(band):
@@ -25,6 +28,9 @@ def planner_for(options: Options) -> Planner:
                 return Parallel(band, replace(contraction, tile=TINY_TILE))
             if is_worth_tiling(band, contraction):
                 return Parallel(band, contraction)
-        return Parallel(band, find_rows(band) or Threads(tuple(fastest_first(band.group, band.axes))))
+        if rows := find_rows(band):
+            return Parallel(band, rows)
+        return map_to_threads(band)
 
-    return Planner(map_to_gpu, allow_atomics=True, allow_skewing=True)
+    map_band = map_to_gpu if is_thorough else map_to_threads
+    return Planner(map_band, allow_atomics=True, allow_skewing=True, is_thorough=is_thorough)

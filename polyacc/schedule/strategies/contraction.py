@@ -17,7 +17,7 @@ from dataclasses import replace
 from polyacc.ir import Expr, Load, Op, Select, Update, Var, build, walk
 from polyacc.ir.program import MAX_STATIC_SHARED_BYTES
 from polyacc.model.accesses import Mode
-from polyacc.model.context import bounding_box, extremes, most_values, project
+from polyacc.model.context import bounding_box, project
 from polyacc.model.ranges import static_extremes
 from polyacc.model.statements import Statement
 from polyacc.schedule.bands import Band
@@ -34,8 +34,6 @@ PADDING = 4
 
 _MOST_OPERANDS = 4
 _LARGEST_TERM = 12
-#: An axis or sum that is known to be no longer is not worth a tile.
-_SHORT = 8
 
 
 def find_contraction(band: Band) -> Contraction | None:
@@ -56,7 +54,11 @@ def find_contraction(band: Band) -> Contraction | None:
     ):
         return None
     summed = tuple(sorted(summed, key=lambda depth: _extent_hint(core, core.counters[depth])))
-    long = {axis: counter for axis, counter in counters.items() if counter and _is_long(axis.constant_extent)}
+    long = {
+        axis: counter
+        for axis, counter in counters.items()
+        if counter and not core.is_short(core.counters.index(counter))
+    }
     for rows, columns in _pairs(core, update, long):
         split = _Split(band, core, long[rows], long[columns], core.counters[summed[-1]])
         term = split.term(update.value)
@@ -88,10 +90,6 @@ def is_worth_tiling(band: Band, contraction: Contraction) -> bool:
     )
     wasteful = build.all_of([is_sparse, is_large])
     return scope.witness.assume(build.negate(wasteful), "the result fills a fair part of its tiles")
-
-
-def _is_long(constant_extent: int | None) -> bool:
-    return constant_extent is None or constant_extent > _SHORT
 
 
 def _counter_of(axis: Axis, core: Statement) -> Var | None:
@@ -127,11 +125,11 @@ def _is_self_contained(band: Band, core: Statement) -> bool:
 
 
 def _sum_is_a_box(band: Band, core: Statement, summed: Sequence[int]) -> bool:
-    """Whether every point sums over the same box, and that is not known to be small."""
-    at_point = band.point.domains[core]
-    box = bounding_box(project(band.group.domains[core], summed))
-    is_long = any(_is_long(most_values(*extremes(project(box, [at])))) for at in range(len(summed)))
-    return is_long and project(at_point, summed).is_equal(box.intersect_params(at_point.params()))
+    """Whether every point sums over the same box."""
+    at_point, anywhere = (project(group.domains[core], summed) for group in (band.point, band.group))
+    return anywhere.intersect_params(at_point.params()).is_subset(at_point) and anywhere.is_equal(
+        bounding_box(anywhere)
+    )
 
 
 def _operands_fill_boxes(band: Band, core: Statement, rows: Axis, columns: Axis) -> bool:
