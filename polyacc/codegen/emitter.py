@@ -109,14 +109,14 @@ class Emitter:
         is_array = isinstance(parameter, ir.Array)
         return self.pointer_type("global") if is_array else self.scalars.stored_type(parameter.type)
 
-    def declare(self, parameter: ir.Var | ir.Array, noalias: bool) -> str:
+    def declare(self, parameter: ir.Var | ir.Array, noalias: bool, readonly: bool = False) -> str:
         """Takes in a parameter of the function, and gives its declaration."""
         name, type = self.builder.name(parameter.name), self.parameter_type(parameter)
         if isinstance(parameter, ir.Var):
             self.assign(parameter, self.scalars.from_stored(name, parameter.type))
             return f"{type} {name}"
         self.arrays[parameter.name] = Memory(name, Region(parameter.name, parameter.type, "global"))
-        return f"{type}{' noalias' if noalias else ''} {name}"
+        return f"{type}{' noalias' * noalias}{' readonly' * readonly} {name}"
 
     def unpack(
         self, builder: Builder, buffer: str, parameters: Iterable[ir.Var | ir.Array], offsets: Iterable[int]

@@ -21,13 +21,11 @@ def can_fault(kernel: ir.Kernel) -> bool:
     return any(isinstance(stmt, ir.Check) or walk.can_fault(*walk.inputs(stmt)) for stmt in statements)
 
 
-def _exchanged_arrays(kernel: ir.Kernel) -> set[ir.Var | ir.Array]:
-    """Those that other threads may change under this one. `noalias` would let LLVM keep their old values."""
-    synchronises = any(
+def _synchronises(kernel: ir.Kernel) -> bool:
+    return any(
         isinstance(stmt, ir.Barrier) or (isinstance(stmt, ir.Update) and stmt.atomic)
         for stmt in walk.statements(kernel.body)
     )
-    return walk.written_by(kernel.body) if synchronises else set()
 
 
 class KernelEmitter(Emitter):
@@ -60,8 +58,16 @@ class KernelEmitter(Emitter):
 
     def thread_body(self, may_overlap: bool) -> list[str]:
         """Emits all up to the exit, and gives the declarations of the parameters."""
-        aliased = _exchanged_arrays(self.kernel) | {abi.FAULT_RECORD}
-        declared = [self.declare(item, not may_overlap and item not in aliased) for item in self.parameters]
+        written = walk.written_by(self.kernel.body) | {abi.FAULT_RECORD}
+        # Other threads may change these under this one, and `noalias` would let LLVM keep their old values.
+        exchanged = written if _synchronises(self.kernel) else {abi.FAULT_RECORD}
+        # With both attributes, a GPU loads through its read-only cache.
+        declared = [
+            self.declare(
+                item, noalias=not may_overlap and item not in exchanged, readonly=item not in written
+            )
+            for item in self.parameters
+        ]
         for array, offset in zip(self.kernel.shared, shared_layout(self.kernel.shared).offsets, strict=True):
             region = Region(array.name, array.type, "shared", constant_bytes(array) or 0, offset)
             self.arrays[array.name] = Memory(self.shared_pointer(region), region)

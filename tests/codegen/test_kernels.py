@@ -162,6 +162,11 @@ def test_is_aligned():
     assembled(program)
 
 
+def test_an_array_that_is_only_read_goes_through_the_read_only_cache():
+    copy = ir.If(ir.IsAligned(A, (THREAD,), 16), (put(at(B, THREAD), at(A, THREAD)),))
+    assert "ld.global.nc" in assembled(launched([A, B], copy))
+
+
 def test_128_bit_elements_are_accessed_in_halves():
     wide = vector("a", Type.I128)
     ptx = assembled(launched([wide], put(at(wide, 0), at(wide, 1))))
