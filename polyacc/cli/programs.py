@@ -16,6 +16,7 @@ import numpy as np
 
 from polyacc import pipeline
 from polyacc.cli import sampling
+from polyacc.cli.probe import Probe
 from polyacc.cli.values import Blank, read_values
 from polyacc.dispatch import JitFunction
 from polyacc.errors import CompileError, Diagnostic
@@ -172,7 +173,7 @@ def _extents(source: CSource, given: Mapping[str, Any], scalars: Values, fallbac
     """Every extent that an argument supplies. An array that is not given is made large enough."""
     fixed = _fixed_extents(source, given, scalars)
     integers = {name: value for name, value in scalars.items() if isinstance(value, int)}
-    reached = sampling.probe(source.function, integers, {}).reached
+    reached = Probe(source.function).run(integers, {}).reached
     required = pipeline.required_sizes(source.function, scalars)
     fallback = max([fallback, *reached.values(), *filter(None, required.values())])
     found = {}

@@ -69,7 +69,7 @@ def test_compile_writes_ptx_whose_parameters_keep_their_types(run):
 
 
 @pytest.mark.parametrize(
-    ("stage", "text"), [("llvm", "define "), ("ir", "def axpy("), ("model", "->"), ("schedule", "band")]
+    ("stage", "text"), [("llvm", "define "), ("ir", "def axpy("), ("model", "->"), ("schedule", "parallel")]
 )
 def test_compile_emits_each_stage(run, stage, text):
     assert text in run(f"compile axpy.c --emit {stage}").out

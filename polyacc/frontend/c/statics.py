@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -35,10 +34,12 @@ def numpy_type(type: CType) -> np.dtype[Any]:
             "itemsize": element.size,
         }
         base = np.dtype(layout)
+    elif element is Type.BF16:
+        import ml_dtypes  # slow, and seldom needed
+
+        base = np.dtype(ml_dtypes.bfloat16)
     elif isinstance(element, Type):
-        base = np.dtype(
-            np.uint64 if is_wide(element) else ml_dtypes.bfloat16 if element is Type.BF16 else element.value
-        )
+        base = np.dtype(np.uint64 if is_wide(element) else element.value)
     else:
         raise Unsupported("only numbers, and arrays and structs of them, can be kept between calls")
     shape = (*_constant_shape(type), *[2] * is_wide(element))
