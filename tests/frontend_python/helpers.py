@@ -32,7 +32,6 @@ def translate(function, *args, exact=False):
 
 
 def ordered(function, exact=False):
-    """Native code with no stage between the front end and the code generator."""
     return polyacc.jit(function, target="cpu", exact=exact, _ordered=True)
 
 

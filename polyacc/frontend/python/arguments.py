@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
@@ -15,26 +17,53 @@ from polyacc.frontend.python import views
 from polyacc.frontend.python.conversions import cast
 from polyacc.frontend.python.kinds import FLOAT, INT, INTS, Kind, kind_of_class, rounded
 from polyacc.frontend.python.objects import element_type, is_array
-from polyacc.frontend.python.values import Scalar, Static, Value, constant
+from polyacc.frontend.python.values import Record, Scalar, Static, Value, constant
 from polyacc.ir import Array, Type, Var, build
 
 #: Arguments of these classes are compile-time constants.
 _CONSTANTS = frozenset({type(None), bool, str, type, FunctionType, BuiltinFunctionType, np.ufunc})
-_DEEPEST_TUPLE = 4
+#: Of tuples and objects within each other.
+_DEEPEST = 4
+
+#: The argument's number, then its place within tuples and objects.
+Path = tuple[int | str, ...]
 
 
-def signature_of(argument: Any, depth: int = 0) -> Hashable:
-    """Equal for arguments that one translation serves."""
+def signature_of(argument: Any, attributes: Sequence[str], depth: int = 0) -> object:
+    """Equal for arguments that one translation serves. `attributes` are the names that the code mentions."""
     cls = type(argument)
     if cls is np.ndarray:
         return argument.dtype, argument.ndim
-    if cls is float or cls is int:
+    if cls is float or cls is int or isinstance(argument, np.generic):
         return cls
-    if cls in _CONSTANTS or hasattr(cls, "py_func"):
+    if _is_constant(argument):
         return cls, argument
-    if cls is tuple and depth < _DEEPEST_TUPLE:
-        return cls, *(signature_of(item, depth + 1) for item in argument)
-    return (argument.dtype, argument.ndim) if is_array(argument) else cls
+    if is_array(argument):
+        return argument.dtype, argument.ndim
+    parts = _parts(argument, attributes) if depth < _DEEPEST else None
+    return cls, parts and tuple((key, signature_of(part, attributes, depth + 1)) for key, part in parts)
+
+
+def _is_constant(argument: object) -> bool:
+    return type(argument) in _CONSTANTS or (callable(argument) and hasattr(argument, "py_func"))
+
+
+def _parts(argument: Any, attributes: Sequence[str]) -> tuple[tuple[int | str, Any], ...] | None:
+    """The items of a tuple, or the attributes of an object that is neither a number nor a container."""
+    cls = type(argument)
+    if cls is tuple:
+        return tuple(enumerate(argument))
+    is_plain = not any(hasattr(cls, name) for name in ("__getitem__", "__iter__", "__add__"))
+    if is_plain or hasattr(cls, "_fields"):
+        return tuple((name, getattr(argument, name)) for name in attributes if hasattr(argument, name))
+    return None
+
+
+def fetch(arguments: Sequence[Any], path: Path) -> Any:
+    found: Any = arguments
+    for key in path:
+        found = found[key] if type(key) is int else getattr(found, str(key))
+    return found
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +71,7 @@ class Slot:
     """A parameter of the translation, and the argument that feeds it."""
 
     parameter: Var | Array
-    #: The argument's number, then its place within tuples.
-    path: tuple[int, ...]
+    path: Path
     #: For a scalar: gives a Python number in the parameter's range.
     convert: Callable[[Any], int | float] = float
 
@@ -64,7 +92,7 @@ def declared_type(function: FunctionType, name: str) -> Type | None:
 
 
 def describe_argument(
-    name: str, argument: Any, declared: Type | None, path: tuple[int, ...], slots: list[Slot]
+    name: str, argument: Any, declared: Type | None, attributes: Sequence[str], path: Path, slots: list[Slot]
 ) -> Value:
     """The argument's value within the function. The parameters that it needs are added to `slots`."""
     cls = type(argument)
@@ -77,28 +105,31 @@ def describe_argument(
         array = build.strided_array(name, element, argument.ndim)
         slots.append(Slot(array, path))
         return views.whole(array)
-    kind = kind_of_class(cls) or (
-        INT if isinstance(argument, int) else FLOAT if isinstance(argument, float) else None
-    )
+    kind = kind_of_class(int if isinstance(argument, IntEnum) else cls)
     if kind and (declared or cls is not bool):
         return _scalar(name, kind, declared or kind.type, path, slots)
-    if cls in _CONSTANTS or hasattr(cls, "py_func"):
+    if _is_constant(argument):
         return constant(argument) or Static(argument)
-    if cls is tuple and len(path) <= _DEEPEST_TUPLE:
-        return tuple(
-            describe_argument(f"{name}[{at}]", item, None, (*path, at), slots)
-            for at, item in enumerate(argument)
-        )
-    if isinstance(argument, np.ndarray):
-        advice = (
-            "its subscripts do not mean what a plain array's do; pass np.asarray() of it if that is meant"
-        )
-    else:
+    parts = _parts(argument, attributes) if len(path) <= _DEEPEST else None
+    if parts is None:
         advice = "pass a NumPy array, a number or a tuple of them"
-    raise TypeError(f"argument `{name}` is of type {cls.__name__}, which is not supported: {advice}")
+        if isinstance(argument, np.ndarray):
+            advice = "its subscripts do not mean what a plain array's do; pass np.asarray() of it if they may"
+        raise TypeError(f"argument `{name}` is of type {cls.__name__}, which is not supported: {advice}")
+    if cls is tuple:
+        return tuple(
+            describe_argument(f"{name}[{at}]", item, None, attributes, (*path, at), slots)
+            for at, item in parts
+        )
+    fields = {}
+    for key, part in parts:
+        # The code may mention the name for another purpose, so only reading it is an error.
+        with contextlib.suppress(TypeError):
+            fields[str(key)] = describe_argument(f"{name}.{key}", part, None, attributes, (*path, key), slots)
+    return Record(fields)
 
 
-def _scalar(name: str, kind: Kind, type: Type, path: tuple[int, ...], slots: list[Slot]) -> Scalar:
+def _scalar(name: str, kind: Kind, type: Type, path: Path, slots: list[Slot]) -> Scalar:
     """The parameter has the declared type, and arithmetic on it still follows the argument's kind."""
     if kind.type.is_float and not type.is_float:
         raise TypeError(f"argument `{name}` is declared as {type}, but is of type {kind}")

@@ -10,10 +10,10 @@ from typing import Any
 
 from polyacc.frontend.python import powers
 from polyacc.frontend.python.conversions import cast, convert, narrowest, operand, truth
-from polyacc.frontend.python.kinds import BOOL, FLOAT, Kind, promote, quietly, result_kind
+from polyacc.frontend.python.kinds import BOOL, FLOAT, INTS, Kind, promote, quietly, result_kind
 from polyacc.frontend.python.mixed import Use, carrier_of, cases_of, choose, lift, survives
 from polyacc.frontend.python.values import Number, Refusal, Scalar, Site, constant, known
-from polyacc.ir import Const, Expr, Op, Type, build
+from polyacc.ir import Call, Const, Expr, Op, Type, build
 
 Function = Callable[..., Any]
 
@@ -50,8 +50,8 @@ _ON_BOOLS = {
     Op.FMAX: Op.OR,
 }
 _ON_INTEGERS = {Op.MINIMUM: Op.MIN, Op.MAXIMUM: Op.MAX, Op.FMIN: Op.MIN, Op.FMAX: Op.MAX}
-#: Past this, folding a power or a shift would only waste time on a number that has no type.
-_LARGEST_FOLDED_EXPONENT = 1024
+#: Every integer below this is a Python float.
+_EXACT_INTEGERS = 2**53
 
 
 def folded(function: Function, *operands: Scalar) -> Scalar | None:
@@ -71,8 +71,9 @@ def kind_after(function: Function, spelling: str, *operands: Scalar) -> Kind:
 def apply(site: Site, op: Op, function: Function, *operands: Scalar) -> Number:
     """`op`, with the types that `function` (an operator or a ufunc) gives."""
     kind = kind_after(function, op.value, *operands)
-    exponent = known(operands[-1]) if op in (Op.POW, Op.SHL) else None
-    if (exponent is None or exponent <= _LARGEST_FOLDED_EXPONENT) and (result := folded(function, *operands)):
+    if kind in INTS and _is_too_large(op, function, *map(known, operands)):
+        raise Refusal("this constant has more than 128 bits", "write it as a float")
+    if result := folded(function, *operands):
         return Scalar(cast(result.expr, kind.type), kind) if result.kind.rank < kind.rank else result
     exprs = [operand(site, value, kind) for value in operands]
     if op is Op.POW:
@@ -80,11 +81,46 @@ def apply(site: Site, op: Op, function: Function, *operands: Scalar) -> Number:
     if kind.type is Type.BOOL:
         return Scalar(exprs[0] if op is Op.ABS else build.apply(_ON_BOOLS.get(op, op), *exprs), kind)
     expr = build.apply(op if kind.type.is_float else _ON_INTEGERS.get(op, op), *exprs)
+    if site.exact and kind.weak and op is Op.DIV and all(value.kind != FLOAT for value in operands):
+        expr = _integer_quotient(site, expr, *(value.expr for value in operands))
     if kind.weak and op in (Op.DIV, Op.FLOOR_DIV, Op.FLOOR_MOD):
         expr = site.checked(expr, _is_nonzero(operands[1].expr), ZeroDivisionError, "division by zero")
     if kind.weak and op in (Op.SHL, Op.SHR):
         expr = site.checked(expr, powers.is_natural(site, exprs[1]), ValueError, "negative shift count")
     return Scalar(expr, kind)
+
+
+def _is_too_large(op: Op, function: Function, *values: int | None) -> bool:
+    if None in values:
+        return False
+    # A larger exponent changes nothing about the answer, and could take all the memory.
+    capped = (values[0], min(values[1] or 0, Type.U128.bits)) if op in (Op.POW, Op.SHL) else values
+    result = quietly(function, *capped)
+    return isinstance(result, int) and constant(result) is None
+
+
+def _is_exact_as_float(site: Site, expr: Expr) -> bool:
+    """No extent reaches 2**53, and no loop that ends counts that far from a constant start."""
+    return expr in site.naturals or survives(narrowest(expr), Type.F64, exact=True)
+
+
+def _integer_quotient(site: Site, plain: Expr, a: Expr, b: Expr) -> Expr:
+    """CPython rounds the quotient of two ints once. `plain` has rounded them first, which matters past 2**53."""
+    large = [one for one in (a, b) if not _is_exact_as_float(site, one)]
+    if not large or max(a.type.bits, b.type.bits) > 64:
+        return plain
+    top, bottom = (cast(build.apply(Op.ABS, cast(one, Type.I128)), Type.U128) for one in (a, b))
+    # Enough for the quotient to have more bits than a float, of which the last notes any remainder.
+    width = cast(Call("log2", (cast(build.apply(Op.MAX, top, 1), Type.F64),), Type.F64), Type.U128)
+    scale = build.apply(Op.SHL, 1, build.sub(125, width))
+    scaled = build.mul(top, scale)
+    inexact = cast(build.apply(Op.NE, build.apply(Op.TRUNC_MOD, scaled, bottom), 0), Type.U128)
+    digits = build.apply(Op.OR, build.apply(Op.TRUNC_DIV, scaled, bottom), inexact)
+    size = build.apply(Op.DIV, cast(digits, Type.F64), cast(scale, Type.F64))
+    small = build.all_of(
+        build.apply(Op.LT, build.apply(Op.ABS, cast(one, Type.F64)), _EXACT_INTEGERS) for one in large
+    )
+    return build.select(small, plain, Call("copysign", (size, plain), Type.F64))
 
 
 def _is_nonzero(expr: Expr) -> Expr:
@@ -100,11 +136,11 @@ def arithmetic(site: Site, op: Op, *operands: Number, use: Use = Use.ARITHMETIC)
 def compare(site: Site, op: Op, left: Number, right: Number) -> Number:
     whole = not any(case.value.kind.type.is_float for value in (left, right) for case in cases_of(value))
     return lift(
-        site, functools.partial(_compare, op), (left, right), Use.BY_VALUE if whole else Use.ARITHMETIC
+        site, functools.partial(_compare, site, op), (left, right), Use.BY_VALUE if whole else Use.ARITHMETIC
     )
 
 
-def _compare(op: Op, left: Scalar, right: Scalar) -> Scalar:
+def _compare(site: Site, op: Op, left: Scalar, right: Scalar) -> Scalar:
     if result := folded(PYTHON_FUNCTIONS[op], left, right):
         return result
     kind = Kind(Type.BOOL, left.kind.weak and right.kind.weak)
@@ -116,13 +152,13 @@ def _compare(op: Op, left: Scalar, right: Scalar) -> Scalar:
     if narrow.is_float and narrow is narrowest(b).type:
         a, b = narrowest(a), narrowest(b)
     result_expr = build.apply(op, a, b)
-    if kind.weak and not all(survives(narrowest(one.expr), type, exact=True) for one in (left, right)):
+    if kind.weak and not all(_is_exact_as_float(site, one.expr) for one in (left, right)):
         # CPython compares an int with a float without rounding it, which matters only in a tie.
         tied = _compare_integers(
             op, *(cast(one.expr, Type.I128) if one.kind == FLOAT else one.expr for one in (left, right))
         )
         is_large_tie = build.all_of(
-            [build.apply(Op.EQ, a, b), build.apply(Op.GE, build.apply(Op.ABS, a), 2**53)]
+            [build.apply(Op.EQ, a, b), build.apply(Op.GE, build.apply(Op.ABS, a), _EXACT_INTEGERS)]
         )
         result_expr = build.select(is_large_tie, tied, result_expr)
     return Scalar(result_expr, kind)

@@ -67,17 +67,19 @@ def usable(value: Value, what: str) -> Value:
 
 def for_each_option(cx: Context, site: Site, value: Value, use: Callable[[Value], Value]) -> Value:
     """`use(value)`, with a version for each option where `value` is a choice."""
-    for selector, count in selectors_in([value]).items():
-        name = cx.names.fresh("choice")
-        arms, edges = [], []
-        for option in range(count):
-            with cx.branch() as code:
-                arms.append(code)
-                result = for_each_option(cx, site, narrowed(value, selector, option), use)
-                edges.append(cx.edge({name: portable(cx, site, result)}))
-        cx.code.extend(switch(site, selector, arms))
-        return usable(meet(cx, site, edges, [name])[name], "the result")
-    return use(value)
+    selectors = selectors_in([value])
+    if not selectors:
+        return use(value)
+    selector, count = next(iter(selectors.items()))
+    name = cx.names.fresh("choice")
+    arms, edges = [], []
+    for option in range(count):
+        with cx.branch() as code:
+            arms.append(code)
+            result = for_each_option(cx, site, narrowed(value, selector, option), use)
+            edges.append(cx.edge({name: portable(cx, site, result)}))
+    cx.code.extend(switch(site, selector, arms))
+    return usable(meet(cx, site, edges, [name])[name], "the result")
 
 
 def pick(cx: Context, site: Site, items: tuple[Value, ...], index: Expr) -> Value:
@@ -88,23 +90,26 @@ def pick(cx: Context, site: Site, items: tuple[Value, ...], index: Expr) -> Valu
     return item_at(cx, site, items, cx.evaluate_now(site, at, "index"))
 
 
+def _as_table(cx: Context, site: Site, items: Sequence[Value], at: Expr) -> Scalar | None:
+    """A load from a table, if the items are constants of one kind."""
+    constants = [item for item in items if isinstance(item, Scalar) and isinstance(item.expr, Const)]
+    kinds = {item.kind for item in constants}
+    if len(constants) < len(items) or len(kinds) > 1 or constants[0].kind.type.bits > 64:
+        return None
+    (kind,) = kinds
+    contents = np.array([known(item) for item in items], dtype_of(kind.type)).tobytes()
+    table = build.dense_array(cx.names.fresh("table"), kind.type, [len(items)], contents)
+    return Scalar(Load(table, (at,), site.position), kind)
+
+
 def item_at(cx: Context, site: Site, items: Sequence[Value], at: Expr) -> Value:
-    first = items[0]
-    if isinstance(first, tuple) and all(
-        isinstance(item, tuple) and len(item) == len(first) for item in items
-    ):
-        if all(isinstance(leaf, Scalar) for leaf in leaves(tuple(items))):
-            return tuple(item_at(cx, site, column, at) for column in zip(*items, strict=True))  # type: ignore[arg-type]
-    numbers = [
-        known(item)
-        for item in items
-        if isinstance(item, Scalar) and isinstance(first, Scalar) and item.kind == first.kind
-    ]
-    is_table = len(numbers) == len(items) and all(number is not None for number in numbers)
-    if is_table and isinstance(first, Scalar) and first.kind.type.bits <= 64:
-        contents = np.array(numbers, dtype_of(first.kind.type)).tobytes()
-        table = build.dense_array(cx.names.fresh("table"), first.kind.type, [len(items)], contents)
-        return Scalar(Load(table, (at,), site.position), first.kind)
+    """`items[at]`, where `at` is in range."""
+    rows = [item for item in items if isinstance(item, tuple)]
+    is_grid = len(rows) == len(items) and len(set(map(len, rows))) == 1
+    if is_grid and all(isinstance(leaf, Scalar) for leaf in leaves(tuple(rows))):
+        return tuple(item_at(cx, site, column, at) for column in zip(*rows, strict=True))
+    if table := _as_table(cx, site, items, at):
+        return table
     if len(items) > _LONGEST_SEARCH:
         raise Refusal(
             "this tuple is too long for a subscript that varies", "use an array, or numbers of one type"

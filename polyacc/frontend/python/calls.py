@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from polyacc.frontend.python import arithmetic, branches, functions, objects
+from polyacc.frontend.python import arithmetic, branches, functions, library, objects
 from polyacc.frontend.python.context import Bindings, Context, Frame
 from polyacc.frontend.python.kinds import quietly
 from polyacc.frontend.python.liveness import Liveness
@@ -48,6 +48,7 @@ _HINTS = {
 
 def user_function(cx: Context, thing: object) -> FunctionType | None:
     """The plain Python behind a helper, which may have a decorator that compiles it."""
+    thing = library.stand_in(thing)
     if not isinstance(thing, FunctionType) and callable(thing) and hasattr(thing, "py_func"):
         thing = cx.surroundings.attribute(thing, "py_func")
     if isinstance(thing, FunctionType) and str(thing.__module__).partition(".")[0] not in _LIBRARIES:
@@ -191,6 +192,8 @@ def _inline(
             f"`{function.__name__}` calls itself, and recursion is not supported", "write it as a loop"
         )
     frame = open_frame(cx, function)
+    if function.__module__ == library.__name__:
+        frame.stands_at = site.position
     run_frame(cx, frame, site, _match_arguments(cx, function, arguments, keywords))
     # The frame lends its variables, so that two calls in one expression have different ones.
     cx.frames.append(frame)

@@ -77,6 +77,8 @@ class Frame:
     definition: Definition
     liveness: Liveness
     returns: Target
+    #: For a function of polyacc's own: the user's call, at which its errors point.
+    stands_at: Position | None = None
     loops: list[Loop] = field(default_factory=list)
     variables: dict[tuple[str, str, Type], Var] = field(default_factory=dict)
 
@@ -114,7 +116,7 @@ class Context:
         return self.frames[-1]
 
     def site(self, node: ast.AST) -> Site:
-        return Site(self.frame.definition.position(node), self.exact, self.naturals)
+        return Site(self.frame.stands_at or self.frame.definition.position(node), self.exact, self.naturals)
 
     def report(self, node: ast.AST, refusal: Refusal) -> None:
         self.diagnostics.append(Diagnostic(self.site(node).position, refusal.message, refusal.hint))

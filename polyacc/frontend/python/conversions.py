@@ -183,6 +183,7 @@ def as_index(site: Site, value: Number, what: str, error: type[Exception] = Type
 
 
 def _saturated(expr: Expr) -> Expr:
+    expr = narrowest(expr)
     if expr.type.max > INDEX.max:
         expr = build.apply(Op.MIN, expr, INDEX.max)
     if expr.type.min < INDEX.min:

@@ -35,7 +35,7 @@ from polyacc.frontend.python.values import (
     known,
 )
 from polyacc.frontend.python.variables import discard, leaves, map_exprs, settle
-from polyacc.ir import Array, Expr, Op, Stmt, Type, build, walk
+from polyacc.ir import Array, Const, Expr, Op, Stmt, Type, build, walk
 
 #: An expression with more nodes goes into a variable, which bounds the depth and size of all trees.
 _LARGEST_TREE = 160
@@ -111,13 +111,9 @@ def condition(cx: Context, node: ast.expr) -> Expr:
             with cx.visiting(node):
                 result = condition(cx, operands[0])
                 for operand in operands[1:]:
-                    arms = [
-                        lambda operand=operand: _boolean(condition(cx, operand)),
-                        lambda: _boolean(isinstance(op, ast.Or)),
-                    ]
-                    then, otherwise = arms if isinstance(op, ast.And) else arms[::-1]
+                    right = functools.partial(_as_boolean, cx, operand)
                     result = _truth(
-                        cx, site, _bounded(cx, site, branches.either(cx, site, result, then, otherwise))
+                        cx, site, _and_or(cx, site, isinstance(op, ast.And), _boolean(result), right)
                     )
                 return result
         case ast.UnaryOp(ast.Not(), operand):
@@ -128,6 +124,10 @@ def condition(cx: Context, node: ast.expr) -> Expr:
     except Refusal as refusal:
         cx.report(node, refusal)
         return _truth(cx, site, INVALID)
+
+
+def _as_boolean(cx: Context, node: ast.expr) -> Scalar:
+    return _boolean(condition(cx, node))
 
 
 def _boolean(holds: Expr | bool) -> Scalar:
@@ -171,7 +171,7 @@ def _evaluate(cx: Context, site: Site, node: ast.expr) -> Value:
         case ast.BinOp():
             return _chain(cx, node)
         case ast.UnaryOp(ast.Not()):
-            return _boolean(condition(cx, node))
+            return _as_boolean(cx, node)
         case ast.UnaryOp(op, operand):
             value = evaluate(cx, operand)
             if is_invalid(value):
@@ -279,11 +279,13 @@ def _compare(cx: Context, site: Site, op: ast.cmpop, left: Value, right: Value) 
     if isinstance(op, ast.In | ast.NotIn):
         if not isinstance(right, tuple):
             raise Refusal("`in` needs a tuple on its right", "compare with the bounds, or write a loop")
-        discard(cx, site, (left, right))
+        discard(cx, site, right)
         found = _boolean(False)
         for item in right:
             either = build.any_of([found.expr, _equal(cx, site, left, item)])
             found = _boolean(_truth(cx, site, _bounded(cx, site, _boolean(either))))
+        if isinstance(found.expr, Const):
+            discard(cx, site, left)
         return found if isinstance(op, ast.In) else arithmetic.logical_not(found)
     if isinstance(op, ast.Eq | ast.NotEq) and any(isinstance(side, Static | tuple) for side in (left, right)):
         discard(cx, site, (left, right))

@@ -25,10 +25,10 @@ from polyacc.frontend.python.conversions import (
     to_int,
     truth,
 )
-from polyacc.frontend.python.kinds import BOOL, FLOAT, Kind, kind_of_class
+from polyacc.frontend.python.kinds import BOOL, FLOAT, Kind, is_lossless, kind_of_class
 from polyacc.frontend.python.mixed import Use, lift
 from polyacc.frontend.python.powers import power, with_math_errors
-from polyacc.frontend.python.values import Number, Scalar, Site
+from polyacc.frontend.python.values import Number, Refusal, Scalar, Site
 from polyacc.ir import Call, Expr, Op, Type, build
 from polyacc.ir.operations import COMPARISONS, MATH_FUNCTIONS
 
@@ -83,6 +83,8 @@ def _extreme(op: Op, site: Site, *operands: Number) -> Number:
 
 
 def _rounding(name: str | None, site: Site, value: Scalar) -> Scalar:
+    if name in ("floor", "ceil") and not value.kind.weak and not is_lossless(value.kind.type, Type.F64):
+        value = Scalar(cast(value.expr, Type.F64), FLOAT)  # NumPy's integers go there by way of float
     return to_int(site, value, name)
 
 
@@ -206,7 +208,8 @@ def _ufunc(ufunc: Any, form: Callable[..., Expr], on_integers: Callable[..., Exp
         kind = kind_after(ufunc, f"np.{ufunc.__name__}", *operands)
         exprs = [operand(site, value, kind) for value in operands]
         if not kind.type.is_float:
-            assert on_integers is not None
+            if on_integers is None:
+                raise Refusal(f"`np.{ufunc.__name__}` of an integer is not supported", "convert with float()")
             return Scalar(on_integers(*exprs), kind)
         if kind.type.bits >= 32 or ufunc is np.nextafter:
             return Scalar(form(*exprs), kind)
@@ -256,8 +259,9 @@ def _clip(site: Site, value: Scalar, low: Scalar, high: Scalar) -> Scalar:
         return Scalar(build.apply(Op.MINIMUM, build.apply(Op.MAXIMUM, x, lower), upper), kind)
     # A Python int beyond the type's range sets no limit.
     raised = arithmetic.extreme(site, Op.MAX, value, low)
-    limited = arithmetic.extreme(site, Op.MIN, raised, high)
     wide = Type.I128 if kind.type is Type.U64 else Type.I64
+    raised = Scalar(in_range(site, convert(raised, wide), kind.type), kind)
+    limited = arithmetic.extreme(site, Op.MIN, raised, high)
     return Scalar(in_range(site, convert(limited, wide), kind.type), kind)
 
 
@@ -267,12 +271,13 @@ def _identity(x: Expr) -> Expr:
 
 _NUMPY_NAMES = {"pow": "float_power", **{name: f"arc{name[1:]}" for name in MATH_FUNCTIONS if name[0] == "a"}}
 for _name in MATH_FUNCTIONS.keys() - {"remainder"}:
-    if _function := getattr(np, _NUMPY_NAMES.get(_name, _name), None):  # type: ignore[assignment]
+    if _function := getattr(np, _NUMPY_NAMES.get(_name, _name), None):
         _integer_form = functools.partial(build.apply, Op.TRUNC_MOD) if _name == "fmod" else _identity
         _ufunc(_function, functools.partial(_call, "rint" if _name == "round" else _name), _integer_form)
 _ufunc(np.around, functools.partial(_call, "rint"), _identity)
 _ufunc(np.fabs, functools.partial(build.apply, Op.ABS))
 _ufunc(np.square, lambda x: build.mul(x, x), lambda x: build.mul(x, x))
+_ufunc(np.reciprocal, lambda x: build.apply(Op.DIV, 1, x))
 _ufunc(np.sign, _sign, _sign)
 _ufunc(np.positive, _identity, _identity)
 _ufunc(np.logaddexp, _log_add_exp)

@@ -176,8 +176,6 @@ def _settle(
             body = Block(loop.continues.label, tuple(switch(site, selector, arms)), position=site.position)
             return _Settled((body,), loop, head)
         head = wider
-        if len(cx.diagnostics) > reported:
-            head.update((name, INVALID) for name in carried if is_invalid(head.get(name, UNBOUND)))
     raise Refusal(
         "the types of this loop's variables do not settle", "give each its final type before the loop"
     )
@@ -211,8 +209,8 @@ def _iteration(cx: Context, node: ast.expr) -> _Iteration:
                 return _range(cx, site, evaluate_all(cx, arguments))
             if callee == Static(reversed) and len(arguments) == 1:
                 return _reversed(_iteration(cx, arguments[0]))
-        case ast.List(items):
-            node = ast.copy_location(ast.Tuple(items), node)
+        case ast.List(listed):
+            node = ast.copy_location(ast.Tuple(listed), node)
     value = settle(cx, site, evaluate(cx, node))
     match value:
         case _ if is_invalid(value):

@@ -129,8 +129,8 @@ def lift(
             return result
     result = choose([(outcome.when, outcome.result) for outcome in outcomes], site.exact)
     carrier = carrier_of(result)
-    for when, refusal in refused:
-        carrier = site.checked(carrier, build.negate(when), TypeError, refusal.message)
+    for when, reason in refused:
+        carrier = site.checked(carrier, build.negate(when), TypeError, reason.message)
     return replace(result, carrier=carrier) if isinstance(result, Mixed) else Scalar(carrier, result.kind)
 
 

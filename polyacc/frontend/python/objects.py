@@ -13,6 +13,7 @@ from polyacc.frontend.python.kinds import dtype_of, kind_of_class
 from polyacc.frontend.python.surroundings import MISSING
 from polyacc.frontend.python.values import (
     Mixed,
+    Record,
     Refusal,
     Scalar,
     Site,
@@ -91,6 +92,11 @@ def attribute(cx: Context, site: Site, owner: Value, name: str) -> Value:
             raise Refusal(f"`.{name}` of an array is not supported", "loop over the elements")
         case Scalar() | Mixed(), "real":
             return owner
+        case Record(fields), _:
+            if name not in fields:
+                hint = "only numbers, arrays and tuples that the compiled function itself names can be read"
+                raise Refusal(f"the attribute `{name}` of this argument cannot be used", hint)
+            return fields[name]
         case Static(thing), _:
             found = cx.surroundings.attribute(thing, name)
             if found is MISSING:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
 from polyacc.frontend.protocol import BoundCall
-from polyacc.frontend.python.arguments import Slot, declared_type, describe_argument, signature_of
+from polyacc.frontend.python.arguments import Slot, declared_type, describe_argument, fetch, signature_of
 from polyacc.frontend.python.calls import plain_signature
 from polyacc.frontend.python.translate import Translation, translate
 from polyacc.ir import Array
 
 #: Translations kept for one signature, so that a global that alternates between values costs nothing.
 _KEPT = 8
+#: Strings and functions as arguments could otherwise fill the memory.
+_SIGNATURES_KEPT = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +35,7 @@ class PythonSource:
             )
         self._function = function
         self._exact = exact
-        self._entries: dict[Hashable, tuple[_Entry, ...]] = {}
+        self._entries: dict[object, tuple[_Entry, ...]] = {}
         self._lock = threading.RLock()
 
     @property
@@ -48,11 +50,11 @@ class PythonSource:
         code = self._function.__code__
         if kwargs or len(args) != code.co_argcount or code.co_kwonlyargcount:
             args = self._in_order(args, kwargs)
-        key = tuple(map(signature_of, args))
+        key = tuple([signature_of(argument, code.co_names) for argument in args])
         entry = self._find(key) or self._translate(key, args)
-        arrays = {slot.parameter.name: _fetch(args, slot.path) for slot in entry.arrays}
+        arrays = {slot.parameter.name: fetch(args, slot.path) for slot in entry.arrays}
         arrays.update(entry.translation.captured)
-        scalars = {slot.parameter.name: slot.convert(_fetch(args, slot.path)) for slot in entry.scalars}
+        scalars = {slot.parameter.name: slot.convert(fetch(args, slot.path)) for slot in entry.scalars}
         return BoundCall(entry.translation.function, scalars, arrays)
 
     def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
@@ -74,20 +76,27 @@ class PythonSource:
                 raise TypeError(f"{self.name}(): {error}") from None
         return (*args[:count], *(given[name] for name in rest))
 
-    def _find(self, key: Hashable) -> _Entry | None:
+    def _find(self, key: object) -> _Entry | None:
         for entry in self._entries.get(key, ()):
             if entry.translation.surroundings.unchanged():
                 return entry
         return None
 
-    def _translate(self, key: Hashable, args: Sequence[Any]) -> _Entry:
+    def _translate(self, key: object, args: Sequence[Any]) -> _Entry:
         with self._lock:
             if entry := self._find(key):
                 return entry
             function = self._function
             slots: list[Slot] = []
             values = {
-                name: describe_argument(name, argument, declared_type(function, name), (number,), slots)
+                name: describe_argument(
+                    name,
+                    argument,
+                    declared_type(function, name),
+                    function.__code__.co_names,
+                    (number,),
+                    slots,
+                )
                 for number, (name, argument) in enumerate(
                     zip(function.__code__.co_varnames, args, strict=False)
                 )
@@ -96,11 +105,6 @@ class PythonSource:
             arrays = tuple(slot for slot in slots if isinstance(slot.parameter, Array))
             entry = _Entry(translation, tuple(slot for slot in slots if slot not in arrays), arrays)
             self._entries[key] = (entry, *self._entries.get(key, ()))[:_KEPT]
+            if len(self._entries) > _SIGNATURES_KEPT:
+                del self._entries[next(iter(self._entries))]
             return entry
-
-
-def _fetch(args: Sequence[Any], path: tuple[int, ...]) -> Any:
-    found: Any = args
-    for at in path:
-        found = found[at]
-    return found

@@ -12,7 +12,7 @@ from polyacc.frontend.python.branches import portable
 from polyacc.frontend.python.calls import RESULT
 from polyacc.frontend.python.context import Context, Edge, PathEnds
 from polyacc.frontend.python.expressions import condition, evaluate, is_invalid
-from polyacc.frontend.python.liveness import assigned_in, inner_blocks, read_in
+from polyacc.frontend.python.liveness import Live, assigned_in, inner_blocks, read_in
 from polyacc.frontend.python.values import INVALID, NONE, Refusal, Site, Static
 from polyacc.frontend.python.variables import discard, meet, narrowed, selectors_in, switch
 from polyacc.ir import Const, If, Stmt, build
@@ -43,27 +43,29 @@ def translate_block(cx: Context, body: Sequence[ast.stmt]) -> None:
 
 def _in_versions(cx: Context, site: Site, stmt: ast.stmt) -> None:
     """A statement that reads a choice is translated once for each option."""
-    selectors = selectors_in(cx.bindings.values())
-    read = read_in(stmt) if selectors else frozenset()
-    for selector, count in selectors_in(
-        cx.bindings[name] for name in sorted(read & cx.bindings.keys())
-    ).items():
-        arms, edges = [], []
-        for option in range(count):
-            with cx.branch(
-                {name: narrowed(value, selector, option) for name, value in cx.bindings.items()}
-            ) as code:
-                arms.append(code)
-                _in_versions(cx, site, stmt)
-                edges.append(cx.edge())
-        cx.code.extend(switch(site, selector, arms))
-        _continue_after(cx, site, stmt, edges)
+    read = read_in(stmt) if selectors_in(cx.bindings.values()) else ()
+    selectors = selectors_in(cx.bindings[name] for name in sorted(read) if name in cx.bindings)
+    if not selectors:
+        _translate(cx, site, stmt)
         return
-    _translate(cx, site, stmt)
+    selector, count = next(iter(selectors.items()))
+    arms, edges = [], []
+    for option in range(count):
+        with cx.branch(
+            {name: narrowed(value, selector, option) for name, value in cx.bindings.items()}
+        ) as code:
+            arms.append(code)
+            _in_versions(cx, site, stmt)
+            edges.append(cx.edge())
+    cx.code.extend(switch(site, selector, arms))
+    changed = assigned_in(stmt)
+    # Names that were chosen together stay together, or there would be a version for every combination.
+    chosen = {name for name, value in cx.bindings.items() if selector in selectors_in([value])}
+    _continue_after(cx, site, stmt, edges, changed | chosen if changed & chosen else changed)
 
 
-def _continue_after(cx: Context, site: Site, stmt: ast.stmt, edges: Sequence[Edge]) -> None:
-    cx.bindings.update(meet(cx, site, edges, assigned_in(stmt) & cx.frame.liveness.after[stmt]))
+def _continue_after(cx: Context, site: Site, stmt: ast.stmt, edges: Sequence[Edge], changed: Live) -> None:
+    cx.bindings.update(meet(cx, site, edges, changed & cx.frame.liveness.after[stmt]))
 
 
 def _translate(cx: Context, site: Site, stmt: ast.stmt) -> None:
@@ -117,7 +119,7 @@ def _if(cx: Context, site: Site, stmt: ast.If) -> None:
             translate_block(cx, block)
             edges.append(cx.edge())
     cx.code.append(If(holds, tuple(arms[0]), tuple(arms[1]), position=site.position))
-    _continue_after(cx, site, stmt, edges)
+    _continue_after(cx, site, stmt, edges, assigned_in(stmt))
 
 
 def _message(node: ast.expr) -> str:
@@ -133,12 +135,14 @@ def _raise(cx: Context, site: Site, stmt: ast.Raise) -> None:
     if is_invalid(error):
         raise PathEnds
     cls = error.value if isinstance(error, Static) else None
-    is_builtin = (
-        isinstance(cls, type) and issubclass(cls, Exception) and getattr(builtins, cls.__name__, None) is cls
+    if not (isinstance(cls, type) and issubclass(cls, Exception) and _is_plain_builtin(cls)):
+        hint = "raise ValueError, say, and convert it in the caller"
+        raise Refusal("only plain built-in exceptions can be raised", hint)
+    cx.check(site, build.FALSE, cls, ", ".join(map(_message, arguments)) or cls.__name__)
+
+
+def _is_plain_builtin(error: type[Exception]) -> bool:
+    """A fault names its exception, which is made from one message."""
+    return getattr(builtins, error.__name__, None) is error and not issubclass(
+        error, UnicodeError | ExceptionGroup
     )
-    if not is_builtin or issubclass(cls, UnicodeError | ExceptionGroup):  # type: ignore[arg-type]
-        raise Refusal(
-            "only plain built-in exceptions can be raised",
-            "raise ValueError, say, and convert it in the caller",
-        )
-    cx.check(site, build.FALSE, cls, ", ".join(map(_message, arguments)) or cls.__name__)  # type: ignore

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 from collections.abc import Callable
 from types import CellType, FunctionType, ModuleType
@@ -29,7 +30,7 @@ class Surroundings:
             cell = function.__closure__[function.__code__.co_freevars.index(name)]
             return self._watch(cell, None, functools.partial(_contents, cell))
         value = self.item(function.__globals__, name)
-        return self.item(function.__builtins__, name) if value is MISSING else value
+        return self.item(vars(builtins), name) if value is MISSING else value
 
     def item(self, mapping: dict[Any, Any], key: object) -> Any:
         return self._watch(mapping, (key,), functools.partial(mapping.get, key, MISSING))

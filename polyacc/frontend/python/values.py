@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -96,6 +96,13 @@ class Static:
 
 
 @dataclass(frozen=True, slots=True)
+class Record:
+    """An object that is an argument, with those of its attributes that the function names."""
+
+    fields: Mapping[str, Value]
+
+
+@dataclass(frozen=True, slots=True)
 class Choice:
     """One of several things that no variable can hold. A statement that reads it has a version for each."""
 
@@ -124,9 +131,7 @@ class Invalid:
 
 
 Number: TypeAlias = Scalar | Mixed
-Value: TypeAlias = (
-    "Scalar | Mixed | View | Slice | Static | Choice | MaybeBound | Unbound | Invalid | tuple[Value, ...]"
-)
+Value: TypeAlias = "Scalar | Mixed | View | Slice | Static | Record | Choice | MaybeBound | Unbound | Invalid | tuple[Value, ...]"
 
 NONE = Static(None)
 UNBOUND = Unbound()
@@ -177,6 +182,8 @@ def describe(value: Value) -> str:
             return "an array"
         case tuple():
             return "a tuple"
+        case Record():
+            return "an object"
         case Static(None):
             return "None"
         case Static(int()):

@@ -33,11 +33,12 @@ from polyacc.frontend.python.values import (
     View,
 )
 from polyacc.frontend.python.views import map_view
-from polyacc.ir import Assign, Const, Expr, If, Op, Stmt, Type, Var, build, walk
+from polyacc.ir import Apply, Assign, Cast, Const, Expr, If, Op, Select, Stmt, Type, Var, build, walk
 
 #: Of the combinations of arrays that names can be bound to at one point.
 MAX_VERSIONS = 12
 SELECTOR = Type.I32
+_LONGEST_FORMULA = 48
 
 Move = tuple[Var, Expr]
 
@@ -94,7 +95,12 @@ def settle(cx: Context, site: Site, value: Value, name: str = "value") -> Value:
 
 
 def _is_stable(cx: Context, expr: Expr) -> bool:
-    return cx.is_fixed(narrowest(expr))
+    """Whether it is a short formula of fixed variables. Two views made the same way then compare equal."""
+    parts = list(itertools.islice(walk.subexpressions(expr), _LONGEST_FORMULA + 1))
+    return len(parts) <= _LONGEST_FORMULA and all(
+        cx.is_fixed(part) or (isinstance(part, Apply | Cast | Select) and not part.type.is_float)
+        for part in parts
+    )
 
 
 def discard(cx: Context, site: Site, value: Value) -> None:
@@ -111,7 +117,7 @@ def assign(cx: Context, site: Site, name: str, value: Value) -> None:
 
 def _hold(cx: Context, site: Site, name: str, value: Value) -> Value:
     match value:
-        case Scalar(expr) if _is_stable(cx, expr):
+        case Scalar(expr) if cx.is_fixed(narrowest(expr)):
             return value
         case Scalar() | Mixed():
             place = _place(cx, name, [value], carrier_of(value).type)

@@ -9,7 +9,7 @@ from polyacc.frontend.python.powers import is_natural
 from polyacc.frontend.python.values import Axis, Refusal, Scalar, Site, Slice, View
 from polyacc.ir import Array, Const, Expr, Load, Op, Subscript, build, source_name
 
-ZERO, ONE = build.const(0), build.const(1)
+BACK, ZERO, ONE = map(build.const, (-1, 0, 1))
 
 
 WHOLE_AXIS = Slice(None, None, ONE)
@@ -53,8 +53,8 @@ def index(site: Site, view: View, items: Sequence[Expr | Slice]) -> View:
 
 def trip_count(start: Expr, stop: Expr, step: Expr) -> Expr:
     """`len(range(start, stop, step))`."""
-    if step == ONE:
-        return build.apply(Op.MAX, build.sub(stop, start), 0)
+    if step in (ONE, BACK):
+        return build.apply(Op.MAX, build.sub(stop, start) if step == ONE else build.sub(start, stop), 0)
     # Rounds up by way of rounding down the negative, for a step of either sign.
     return build.apply(Op.MAX, build.sub(0, build.apply(Op.FLOOR_DIV, build.sub(start, stop), step)), 0)
 
@@ -63,6 +63,8 @@ def _resolve(site: Site, item: Slice, extent: Expr) -> tuple[Expr, Expr]:
     """The first index and the length. Where the length is 0, the first index may be anything."""
     if item == WHOLE_AXIS:
         return ZERO, extent
+    if item == Slice(None, None, BACK):
+        return build.sub(extent, 1), extent
 
     def clamped(bound: Expr | None, default: Expr, low: int, high: Expr) -> Expr:
         if bound is None:
@@ -73,9 +75,7 @@ def _resolve(site: Site, item: Slice, extent: Expr) -> tuple[Expr, Expr]:
     last = build.sub(extent, 1)
     rising = build.apply(Op.GT, item.step, 0)
     start = build.select(rising, clamped(item.start, ZERO, 0, extent), clamped(item.start, last, -1, last))
-    stop = build.select(
-        rising, clamped(item.stop, extent, 0, extent), clamped(item.stop, build.const(-1), -1, last)
-    )
+    stop = build.select(rising, clamped(item.stop, extent, 0, extent), clamped(item.stop, BACK, -1, last))
     is_plain = rising == build.TRUE and isinstance(item.start, Const) and item.start.value >= 0
     return item.start if is_plain and item.start else start, trip_count(start, stop, item.step)
 
