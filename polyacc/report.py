@@ -47,7 +47,7 @@ class LoopReport:
     #: None for a `while`.
     variable: str | None
     depth: int
-    #: "parallel", "parallel reduction", "tiled reduction", "wavefront", "skewed", "partly parallel" or "serial".
+    #: One of: parallel, parallel reduction, tiled reduction, wavefront, skewed, partly parallel, serial.
     fate: str
     #: Why it is not simply parallel, unless the conflict tells.
     reason: str = ""

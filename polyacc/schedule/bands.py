@@ -22,7 +22,7 @@ from polyacc.schedule.group import (
     crosses,
     loop_coordinate,
 )
-from polyacc.schedule.pluto import outer_band
+from polyacc.schedule.pluto import parallel_coordinates
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +78,7 @@ def parallel_band(group: Group, allow_atomics: bool, reorder: bool = True) -> Ba
     for at, relaxed in enumerate(attempts):
         if at and relaxed == attempts[0]:
             break
-        coordinates = _parallel_coordinates(group.without(relaxed), reorder)
+        coordinates = _coordinates(group.without(relaxed), reorder)
         axes = group.axes(_straightened(group, coordinates), "at") if coordinates else ()
         if axes := tuple(axis for axis in axes if axis.constant_extent != 1):
             crossing = (d for d in group.dependences if d.source in relaxed and d.sink in relaxed)
@@ -115,7 +115,7 @@ def _has_one_target(group: Group, reference: Reference) -> bool:
     )
 
 
-def _parallel_coordinates(group: Group, reorder: bool) -> Sequence[Coordinate]:
+def _coordinates(group: Group, reorder: bool) -> Sequence[Coordinate]:
     shared = common_depth(group.statements)
     free = {depth for depths in group.free_loops.values() for depth in depths}
     loops = (loop_coordinate(group.statements, depth) for depth in sorted(free) if depth < shared)
@@ -123,7 +123,7 @@ def _parallel_coordinates(group: Group, reorder: bool) -> Sequence[Coordinate]:
     most = max(map(len, group.free_loops.values()))
     # The source's own loops make the plainest code, so isl is asked only where it may find more.
     may_find_more = len(found) < most and (max(free) >= shared or (not found and most > 1))
-    if reorder and may_find_more and len(better := outer_band(group).parallel) > len(found):
+    if reorder and may_find_more and len(better := parallel_coordinates(group)) > len(found):
         return better
     return found
 

@@ -13,7 +13,7 @@ from polyacc.model.statements import common_depth
 from polyacc.schedule.bands import Band, parallel_band
 from polyacc.schedule.fusion import Cluster, fuse
 from polyacc.schedule.group import Coordinate, Group, coefficients, combination, loop_coordinate
-from polyacc.schedule.pluto import outer_band
+from polyacc.schedule.pluto import permutable_coordinates
 from polyacc.schedule.tree import Node, Parallel, Sequential, Serial, Steps, children, is_parallel
 
 #: Fusing more statements saves little, and each attempt costs more than the last.
@@ -77,7 +77,7 @@ class Planner:
         source_loop = None
         if outermost < common_depth(group.statements):
             yield (source_loop := loop_coordinate(group.statements, outermost))
-        if self.allow_skewing and self.is_thorough and len(members := outer_band(group).members) > 1:
+        if self.allow_skewing and self.is_thorough and len(members := permutable_coordinates(group)) > 1:
             wavefront = combination([(number(1), member) for member in members])
             for candidate in (members[0], wavefront):
                 if source_loop is None or any(

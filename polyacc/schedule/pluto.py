@@ -1,9 +1,9 @@
-"""isl's scheduler, asked for one thing: the outermost permutable band of a group."""
+"""isl's scheduler, asked about the outermost band of a group. It interchanges, shifts and skews."""
 
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
 import islpy as isl
@@ -13,7 +13,6 @@ from polyacc.schedule.group import Coordinate, Group
 
 # One band for the whole group or none: the caller decides what to fuse.
 CONTEXT.set_schedule_whole_component(1)
-CONTEXT.set_schedule_separate_components(0)
 CONTEXT.set_schedule_outer_coincidence(0)
 CONTEXT.set_schedule_max_coefficient(8)
 CONTEXT.set_schedule_max_constant_term(64)
@@ -21,49 +20,60 @@ CONTEXT.set_schedule_max_constant_term(64)
 _NodeType: Any = isl.schedule_node_type
 
 
-@dataclass(frozen=True)
-class PermutableBand:
-    """Any member, and any sum of members, is a valid outer loop."""
+def parallel_coordinates(group: Group) -> list[Coordinate]:
+    """Independent coordinates that no dependence crosses.
 
-    members: tuple[Coordinate, ...] = ()
-    #: The members that no dependence crosses.
-    parallel: tuple[Coordinate, ...] = ()
+    That is an equality, which holds on a relation exactly if it holds on its affine hull. The hulls make a
+    far smaller problem than the relations do.
+    """
+    level = _union(dependence.relation.affine_hull().to_map() for dependence in group.dependences)
+    members = _outer_band(group, _constraints(group).set_coincidence(level))
+    return [member for member, is_parallel in members if is_parallel]
 
 
-def outer_band(group: Group) -> PermutableBand:
-    """Interchanges, shifts and skews as need be. Without members if there is none, or at the budget's end."""
+def permutable_coordinates(group: Group) -> list[Coordinate]:
+    """Independent coordinates along which no dependence goes back: any sum of them is a valid outer loop."""
+    order = _union(dependence.relation for dependence in group.dependences)
+    return [
+        member
+        for member, _ in _outer_band(group, _constraints(group).set_validity(order).set_proximity(order))
+    ]
+
+
+def _union(relations: Iterable[isl.Map]) -> isl.UnionMap:
     renew_budget()
-    domain = functools.reduce(isl.UnionSet.union, (each.to_union_set() for each in group.domains.values()))
-    order = isl.UnionMap.empty(EVERYTHING.get_space())
-    for dependence in group.dependences:
-        order = order.union(dependence.relation.to_union_map())
+    empty = isl.UnionMap.empty(EVERYTHING.get_space())
+    return functools.reduce(
+        isl.UnionMap.union, (relation.to_union_map() for relation in relations), empty
+    ).coalesce()
+
+
+def _constraints(group: Group) -> isl.ScheduleConstraints:
+    domains = (domain.to_union_set() for domain in group.domains.values())
+    return isl.ScheduleConstraints.on_domain(functools.reduce(isl.UnionSet.union, domains))
+
+
+def _outer_band(group: Group, constraints: isl.ScheduleConstraints) -> list[tuple[Coordinate, bool]]:
+    """Its members, and whether each is parallel. None of them if isl finds no band within its budget."""
     try:
-        order = order.coalesce()
-        constraints = isl.ScheduleConstraints.on_domain(domain).set_validity(order).set_coincidence(order)
-        node = constraints.set_proximity(order).compute_schedule().get_root().child(0)
+        node = constraints.compute_schedule().get_root().child(0)
     except isl.Error:
-        return PermutableBand()
+        return []
     finally:
         renew_budget()
     if node.get_type() != _NodeType.band:
-        return PermutableBand()
-    members, parallel = [], []
+        return []
     schedule = node.band_get_partial_schedule()
-    for at in range(node.band_n_member()):
-        if (member := _coordinate(group, schedule.get_at(at))) is None:
-            continue
-        members.append(member)
-        if node.band_member_get_coincident(at):
-            parallel.append(member)
-    return PermutableBand(tuple(members), tuple(parallel))
+    members = ((_coordinate(group, schedule.get_at(at)), at) for at in range(node.band_n_member()))
+    return [(member, node.band_member_get_coincident(at)) for member, at in members if member is not None]
 
 
 def _coordinate(group: Group, member: isl.UnionPwAff) -> Coordinate | None:
-    coordinate = {}
-    for function in (member.get_pw_aff_list().get_at(at) for at in range(member.n_pw_aff())):
-        pieces = function.get_pieces()
-        if len(pieces) == 1:
-            coordinate[function.domain().get_tuple_name()] = pieces[0][1]
-    if len(coordinate) < len(group.statements):
+    functions = member.get_pw_aff_list()
+    by_name = {}
+    for function in (functions.get_at(at) for at in range(member.n_pw_aff())):
+        if len(pieces := function.get_pieces()) == 1:
+            by_name[function.domain().get_tuple_name()] = pieces[0][1]
+    if len(by_name) < len(group.statements):
         return None
-    return {statement: coordinate[statement.name] for statement in group.statements}
+    return {statement: by_name[statement.name] for statement in group.statements}
