@@ -53,7 +53,9 @@ def choose_integers(
 
     best = setting(given, free, LARGE)
     for scalar in free:  # one that gives more work, or fewer faults for the same, when it is small
-        best = min(best, *(setting(best, [scalar], value) for value in _SMALL), key=lambda it: judge(it)[::-1])
+        best = min(
+            best, *(setting(best, [scalar], value) for value in _SMALL), key=lambda it: judge(it)[::-1]
+        )
     sizes = [scalar for scalar in free if best[scalar.name] not in _SMALL]
     if sizes and judge(best)[0]:
         best = grown(min((setting(best, sizes, value) for value in _STARTS), key=judge), sizes)

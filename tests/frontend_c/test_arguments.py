@@ -192,3 +192,11 @@ int {name}(int argc, char **argv) {{
     assert parse(tmp_path / "loops.c").default == f"{name}_scop"
     getattr(loaded, f"{name}_scop")(2, np.ones(2))
     assert loaded.b.tolist() == [2, 2, 0, 0]
+
+
+def test_bare_loops_may_leave_sizes_open(tmp_path):
+    kernel = load(
+        tmp_path, "float a[], b[][2]; int n;\nfor (long j = 0; j < n; j++) a[j + n] += b[j][1];"
+    ).kernel
+    kernel(a := np.zeros(4, np.float32), np.float32([[1, 2], [3, 4]]), 2)
+    assert a.tolist() == [0, 0, 2, 4]

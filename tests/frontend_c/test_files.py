@@ -172,3 +172,24 @@ def test_code_within_the_limits_runs(tmp_path):
     f = load(tmp_path, f"void f(int *a) {{ a[0] = {terms}; {ladder} switch (a[1]) {{ {cases} }} }}").f
     f(a := np.array([1, 119, 0, 0], np.int32))
     assert a.tolist() == [750 * 120, 119, 119, -119]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("struct v { double a[3]; }; double f(struct v v) { return v.a[0]; }", "passed by value"),
+        ("struct m { double *data; }; double f(struct m *m) { return m->data[0]; }", "stored in an argument"),
+        ("struct b { int bits : 3; }; void f(struct b *b) { b->bits = 1; }", "bit-fields"),
+        ("int t[3], *p = t; int f(void) { return *p++; }", "keeps its value between calls"),
+        ("int *f(int *a) { return a; }", "can be returned"),
+        ("long f(int *a) { return (long)a; }", "pointer to a number"),
+        ("void f(int n) { int x, *p = &x; p[n] = 1; }", "cannot move"),
+        ("void f(int **rows) { rows[0] = rows[1]; }", "cannot be reassigned"),
+        ("const int t[1] = {1}; void f(void) { *(int *)t = 2; }", "writes to a constant"),
+        ("void f(int n) { switch (n) { case 0: if (n) { case 1: n++; } } }", "inside another statement"),
+        ("void f(int *d, float a[d[0]][d[1]]) { a[0][0] = 1; }", "integer expressions of scalar parameters"),
+        ("double f(double (*g)(double)) { return g(1); }", "through a pointer"),
+    ],
+)
+def test_what_is_outside_the_subset(tmp_path, text, message):
+    assert message in refusal(tmp_path, text)

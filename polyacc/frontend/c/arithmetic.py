@@ -60,6 +60,9 @@ def convert(value: Expr, type: Type) -> Expr:
                     return build.const(float(np.dtype(type.value).type(number)), type)
         case Const(number, source) if source.is_float and type.is_integer and type.min <= number <= type.max:
             return build.const(number, type)
+    if value.type.is_float and type.is_integer and type.bits <= 32 and type is not Type.I32:
+        # Out of range it is undefined, but x86-64 goes through a signed register, and programs rely on that.
+        value = build.cast(value, Type.I64 if type is Type.U32 else Type.I32)
     return build.cast(value, type)
 
 

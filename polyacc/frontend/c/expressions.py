@@ -81,7 +81,7 @@ def _evaluate(cx: Context, node: Node, is_used: bool) -> Value:
         case "call", _, (callee, *arguments):
             return _call(cx, node, callee, arguments)
         case "sizeof", _, (operand,):
-            return convert(datatypes.size_of(locate(cx, operand).type), Type.U64)
+            return convert(datatypes.size_of(_type_of(cx, operand)), Type.U64)
         case "statement_expression", _, (block,):
             return _statement_expression(cx, block.children)
         case "string", _, _:
@@ -115,6 +115,15 @@ def locate(cx: Context, node: Node) -> Location:
             return location
     evaluate(cx, node)
     raise Unsupported("this construct is not supported", position=node.position)
+
+
+def _type_of(cx: Context, node: Node) -> CType:
+    """Without a look at any pointer, which in `T *p = malloc(sizeof *p)` has no value yet."""
+    if node.kind == "subscript" or (node.kind, node.value) == ("unary", "*"):
+        match node.children[0].kind == "name" and locate(cx, node.children[0]).type:
+            case PointerType(target):
+                return target
+    return locate(cx, node).type
 
 
 def _load(cx: Context, node: Node, is_indexed: bool = False) -> Value:

@@ -82,8 +82,9 @@ def _attempt(cx: Context, functions: Sequence[Node]) -> Translation | None:
             else:
                 interface.add_parameter(node, names[node])
     for node in declared:
-        if node in interface.parameters:
-            interface.copy_modified(node)
+        if node in interface.parameters and node.key in cx.variables:
+            with cx.reporting(node):
+                interface.copy_modified(node)
 
     results: list[Var] = []
     form: ReturnForm = None

@@ -153,17 +153,13 @@ class Interface:
             expressions.define(cx, node, PointerType(type.element), {(): pointer})
 
     def copy_modified(self, node: Node) -> None:
-        cx, location = self._cx, self._cx.variables.get(node.key)
-        if location and (
-            isinstance(location.type, StructType)
-            or (isinstance(location.type, Type) and node.key in cx.modified)
-        ):
-            cx.variables[node.key] = copy = objects.local(cx, cx.key(node), node.value, location.type)
-            for path in self.parameters[node].parts:
-                to, source = copy, location
-                for field in path:
-                    to, source = memory.member(to, field), memory.member(source, field)
-                objects.copy(cx, to, source, node.position)
+        cx, location = self._cx, self._cx.variables[node.key]
+        is_modified = isinstance(location.type, Type) and node.key in cx.modified
+        if is_modified or isinstance(location.type, StructType):
+            copy = objects.local(cx, cx.key(node), node.value, location.type, starts_at_zero=False)
+            del cx.variables[node.key]
+            objects.copy(cx, copy, location, node.position)
+            cx.variables[node.key] = copy
 
     def add_static(self, node: Node, name: str) -> None:
         cx, type = self._cx, _declared_type(self._cx, node)

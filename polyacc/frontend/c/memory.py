@@ -253,8 +253,9 @@ def scalar_at(ref: Reference, position: Position) -> Expr:
     content = ref.store.content
     if isinstance(content, Unsupported):
         raise Unsupported(content.message, content.hint, content.position)
+    if isinstance(content, Mapping | tuple):
+        raise Unsupported("reading a pointer as a number is not supported")
     if not isinstance(content, Array):
-        assert not isinstance(content, Mapping | tuple)
         return content
     subscripts = (
         Subscript(

@@ -169,6 +169,13 @@ class _Parser:
             reading = self.read()
         return reading
 
+    def make_pointers(self, names: Sequence[Position]) -> None:
+        """Turns `a[]` into `(*a)`, as C does for a parameter."""
+        lines = self._texts[self.files.main]
+        for at in reversed([at for at in names if at.file == self.files.main]):
+            before, rest = lines[at.line - 1][: at.column - 1], lines[at.line - 1][at.column - 1 :]
+            lines[at.line - 1] = before + re.sub(r"^(\w+)\s*\[\s*\]", r"(*\1)", rest)
+
     def _blank(self, item: _Item) -> bool:
         """Whether that changed anything."""
         start, end = item.start, item.end
@@ -207,6 +214,9 @@ def _bare_loops(parser: _Parser, reading: _Reading) -> Definitions:
     """The definitions of a file that has no function: its loops make one, or else it is an error."""
     parser.wraps = True
     wrapped = parser.read()
+    if unsized := [error.position for error in wrapped.errors if "needs an explicit size" in error.message]:
+        parser.make_pointers(unsized)
+        wrapped = parser.read()
     nodes = list(descendants(*(item.node for item in wrapped.functions)))
     has_function = any("function definition" in error.message for error in wrapped.errors)
     # libclang drops a loop that has an error in it.

@@ -51,6 +51,7 @@ _PLAIN = {
     Kind.StmtExpr: "statement_expression",
 }
 _OTHER_NUMBERS = (TypeKind.LONGDOUBLE, TypeKind.FLOAT128, TypeKind.COMPLEX, TypeKind.VECTOR)
+_BASIC_SIZES = {"char": 1, "short": 2, "int": 4, "unsigned": 4, "long": 8, "float": 4, "double": 8}
 _LITERALS = (Kind.INTEGER_LITERAL, Kind.FLOATING_LITERAL, Kind.CHARACTER_LITERAL)
 _DESCRIPTIONS = {Kind.ASM_STMT: "inline assembly"}
 
@@ -362,18 +363,36 @@ class _Reader:
                 *sizes, operand = map(self.node, _expressions(cursor))
                 name = "cast" if kind is Kind.CSTYLE_CAST_EXPR else "literal"
                 return {"kind": name, "children": [operand], "declared": self._type(cursor.type, sizes)}
-            case Kind.CXX_UNARY_EXPR if (operands := _expressions(cursor)) and not _scalar_name(
-                operands[-1].type
-            ):
-                return {"kind": "sizeof", "children": [self.node(operands[-1])]}
             case Kind.CXX_UNARY_EXPR:
-                return {"kind": "unsupported", "value": "`sizeof` of a variable-length array type"}
+                return self._size(cursor)
             case Kind.GENERIC_SELECTION_EXPR:
                 wanted = cursor.type.get_canonical()
                 arms = [arm for arm in _expressions(cursor)[1:] if arm.type.get_canonical() == wanted]
                 if len(arms) == 1:
                     return self.node(arms[0])
         return self._other(cursor, kind)
+
+    def _size(self, cursor: Cursor) -> Json:
+        """`sizeof` of a variable-length array: an expression, or a type, of which libclang has only parts."""
+        operands = list({part.data[1]: part for part in _expressions(cursor)}.values())  # some come twice
+        if operands and not _scalar_name(operands[-1].type):
+            return {"kind": "sizeof", "children": [self.node(operands[-1])]}
+        spelling = re.fullmatch(
+            r"sizeof\((\w+)((\[[^][]+\])+)\)", "".join(t.spelling for t in cursor.get_tokens())
+        )
+        named = [child.type.get_size() for child in cursor.get_children() if _kind(child) is Kind.TYPE_REF]
+        size = spelling and max([_BASIC_SIZES.get(spelling[1], 0), *named])
+        if not (spelling and size and spelling[2].count("[") == len(operands)):
+            return {"kind": "unsupported", "value": "`sizeof` of this variable-length array type"}
+        product: Json = {"kind": "constant", "type": "uint64", "value": size}
+        for extent in operands:
+            product = {
+                "kind": "binary",
+                "value": "*",
+                "type": "uint64",
+                "children": [product, self.node(extent)],
+            }
+        return product
 
     def _unexposed(self, cursor: Cursor, scalar: str | None) -> Json:
         """Implicit conversions and designated initializers have no kind of their own."""

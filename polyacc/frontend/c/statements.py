@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from polyacc.frontend.c import expressions, initializers, objects, statics
+from polyacc.frontend.c import expressions, initializers, memory, objects, statics
 from polyacc.frontend.c.arithmetic import convert, evaluation_type
 from polyacc.frontend.c.context import Context
 from polyacc.frontend.c.counted import Loop
@@ -78,7 +78,11 @@ def declare(cx: Context, node: Node) -> None:
         raise Unsupported(f"{element.description} is not supported")
     found = None
     if node.children:
-        found = initializers.entries(type, node.children[0], lambda item: evaluate(cx, item))
+        cx.variables[node.key] = memory.null(type).to  # its own initializer may ask for its size
+        try:
+            found = initializers.entries(type, node.children[0], lambda item: evaluate(cx, item))
+        finally:
+            del cx.variables[node.key]
     if "const" in node.flags and isinstance(type, ArrayType) and found and statics.is_constant(found):
         cx.variables[node.key] = statics.table(cx, cx.key(node), node.value, type, found)
     else:

@@ -11,7 +11,7 @@ from polyacc.frontend.c import memory, objects
 from polyacc.frontend.c.context import Context
 from polyacc.frontend.c.datatypes import CType, StructType, extents, innermost
 from polyacc.frontend.c.initializers import Entries, part_type
-from polyacc.frontend.c.memory import Location, Pointer
+from polyacc.frontend.c.memory import Location
 from polyacc.frontend.c.syntax import Unsupported
 from polyacc.ir import Array, Const, Expr, Type, build
 
@@ -61,7 +61,7 @@ def contents(type: CType, found: Entries) -> NDArray[Any]:
     """The object that the entries describe, with zeros elsewhere."""
     whole = np.zeros(_constant_shape(type), numpy_type(innermost(type)))
     for path, value in found.items():
-        if isinstance(value, Pointer):
+        if not isinstance(part_type(type, path), Type):
             continue
         if not isinstance(value, Const):
             raise Unsupported("this initializer is not a constant that polyacc can work out")

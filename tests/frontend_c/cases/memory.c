@@ -8,6 +8,7 @@ typedef struct { int rows, cols; double *data; } matrix;
 static const struct { int dx; float w[2]; } taps[] = {{-1, {0.5f}}, 0, 1, 2, [3] = {.w[1] = 4, .dx = 2}};
 static const unsigned __int128 powers[2] = {1, (unsigned __int128)1 << 100};
 static const int SIDE = 2 * 2;
+static const matrix EMPTY = {2, 3, 0};
 
 static vec add(vec p, vec q) { p.x += q.x; return (vec){p.x, p.y + q.y}; }
 static void exchange(int *p, int *q) { int t = *p; *p = *q; *q = t; }
@@ -36,7 +37,7 @@ CASE(walk_over_rows) { double g[4][5]; double *p = &g[0][0]; for (int i = 0; i <
 CASE(rows_stay_rows) { double g[3][3] = {{1}, {2, 3}, 4, 5}; for (int i = 0; i < 3; i++) scale(3, g[i], 1, 0); y[0] = trace(3, g) + g[2][1]; y[1] = trace(2, (double (*)[2])g); return 0; }
 CASE(local_arrays) { EACH { int count[4] = {0}; double v[m + 1]; for (int j = 0; j <= m; j++) count[a[i + j] & 3]++, v[j] = x[j]; b[i] = count[1]; y[i] = v[m / 2]; } return 0; }
 CASE(typedef_keeps_its_extent) { typedef int row[n + 1]; n += 5; row r[2]; r[1][0] = m; return sizeof r + r[1][0]; }
-CASE(tables) { const int order[] = {2, [3] = 1}; EACH y[i] = taps[i % SIDE].dx * taps[order[i & 3]].w[i & 1] + taps[i & 3].w[1]; return powers[n & 1] >> 90; }
+CASE(tables) { const int order[] = {2, [3] = 1}; EACH y[i] = taps[i % SIDE].dx * taps[order[i & 3]].w[i & 1] + taps[i & 3].w[1]; return (powers[n & 1] >> 90) + EMPTY.cols; }
 CASE(structs) { body all[3] = {[1] = {{x[0], x[1]}, {1, 2}}}; body *p = all + 1; all[2] = *p; p->at = add(p->at, (vec){.y = 2}); p[1].hits[n % 3] += 5; vec v = m & 1 ? all[1].at : all[2].at; v = (vec){v.y, v.x}; y[0] = v.x; y[1] = add(v, add(v, v)).y; return all[2].hits[1] + all[0].hits[2]; }
 CASE(struct_with_a_pointer) { matrix p = {n, m, x}, q = p; q.data = y; EACH for (int j = 0; j < p.cols; j++) *at(&q, i, j) = *at(&p, i, j) + j; return 0; }
 CASE(heap) {
@@ -50,3 +51,10 @@ CASE(heap) {
   return 0;
 }
 CASE(bytes) { int g[3][4]; vec v; memset(g, 0xff, sizeof g); memset(&v, 0, sizeof v); memcpy(g[1], a, 6 * sizeof(int)); memcpy(b, &g, sizeof g); memmove(x + m, x + 2, n * sizeof *x); memset(y, 0, 8 * m); a[0] = v.y; return g[2][1]; }
+CASE(heap_of_variable_length_rows) {
+  double (*p)[m + 1] = malloc((n + 1) * sizeof *p), (*q)[n + 1] = malloc(sizeof(double[m + 1][n + 1]));
+  EACH { p[i][m] = x[i]; q[m][i] = -p[i][m]; }
+  EACH y[i] = q[m][i];
+  free(p), free(q);
+  return sizeof(vec[n + 1][3]) + 1000 * sizeof p[0];
+}

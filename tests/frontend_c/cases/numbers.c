@@ -26,3 +26,4 @@ CASE(classification) { x[0] = INFINITY; x[1] = -INFINITY; x[2] = NAN; EACH a[i] 
 CASE(half_has_excess_precision) { EACH { _Float16 p = x[i], q = y[i], r = p * q + p; x[i] = p * q - r; y[i] = (_Float16)(p * q) - halved(p * q); r += q * 2049; x[i + 20] = r; y[i + 20] = i & 1 ? p * q : -q; } return 0; }
 CASE(wide_integers) { __int128 s = 0; EACH { __int128 v = cubed(-1000000007L * a[i]); s += v / (b[i] + 1) + v % 1000003; x[i] = v; a[i] = (unsigned __int128)(y[i] * 1e30) >> 90; } return s >> 40; }
 CASE(sizes) { double v[n + 1][3]; struct { char c; double d; } s[2]; return sizeof v + 1000 * sizeof v[0] + 100000 * sizeof s + sizeof a; }
+CASE(floats_wrap_into_narrow_types) { EACH { a[i] = (unsigned char)(x[i] * -200); b[i] = (unsigned)(-9 * y[i]); } return 0; }
