@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from polyacc.ir import Expr, Function, Names, Var
 from polyacc.normalize.counters import close_inductions, unit_steps
 from polyacc.normalize.exits import remove_exits
+from polyacc.normalize.flags import defer_flags
 from polyacc.normalize.liveness import remove_dead_code
 from polyacc.normalize.privatize import distinct_local_arrays, privatize
 from polyacc.normalize.propagate import propagate
@@ -40,5 +41,6 @@ def expose_scalars(loops: Loops, witness: Witness, exact: bool) -> Loops:
     """Removes temporaries, privatises the rest and finds updates. Loads move only once free of checks."""
     function = loops.function
     body = remove_dead_code(propagate(function.body, witness, values=True), function.results)
-    body, owners = privatize(find_updates(body, exact), function.results, Names("p"))
+    names = Names("p")
+    body, owners = privatize(defer_flags(find_updates(body, exact), names), function.results, names)
     return replace(loops, function=replace(function, body=body), owners=owners)

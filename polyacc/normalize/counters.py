@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import replace
 
 from polyacc.ir import Apply, Assign, Body, Expr, For, Names, Op, Stmt, Var, build, walk
@@ -33,7 +33,7 @@ def unit_steps(body: Body, witness: Witness, names: Names) -> tuple[Body, dict[V
             inner = renamed
             if isinstance(stmt, For):
                 counter = names.variable(stmt.counter.name)
-                trips = _trip_count(stmt, witness)
+                trips = _trip_count(stmt, witness, source_values.keys())
                 value = counter if trips is None else build.add(stmt.start, build.mul(counter, stmt.step))
                 source_values[counter] = value
                 inner = renamed | {stmt.counter: value}
@@ -45,9 +45,11 @@ def unit_steps(body: Body, witness: Witness, names: Names) -> tuple[Body, dict[V
     return tuple(visit(body, {})), source_values
 
 
-def _trip_count(loop: For, witness: Witness) -> Expr | None:
+def _trip_count(loop: For, witness: Witness, counters: Set[Var]) -> Expr | None:
     """None where the step is 1 already, or cannot be made so."""
     if loop.step == ONE or not witness.is_static(loop.step) or not is_steady(loop, loop.start, loop.stop):
+        return None
+    if free_exits(loop.body):  # its end may be too far off to count to
         return None
     for bound in filter(witness.is_static, (loop.start, loop.stop)):
         if not witness.assume(build.between(bound, -_LARGEST_BOUND, _LARGEST_BOUND), ROUTINE):
@@ -57,6 +59,8 @@ def _trip_count(loop: For, witness: Witness) -> Expr | None:
     for low, high, stride, direction in (forwards, backwards):
         reason = f"the loop at line {loop.position.line} counts {direction}"
         if witness.assume(build.between(stride, 1, _LARGEST_STEP), reason):
+            if not walk.variables(low, high) - witness.inputs <= counters:
+                high = build.maximum(high, low)  # an empty range between sentinels must not wrap
             span = build.add(build.sub(high, low), build.sub(stride, 1))
             return build.apply(Op.FLOOR_DIV, span, stride)
     return None
