@@ -13,12 +13,14 @@ from polyacc.codegen import ARCHITECTURES, Instrumentation
 from polyacc.compiled import Variant
 from polyacc.dispatch import routing
 from polyacc.dispatch.calls import Call
+from polyacc.dispatch.copies import arrays_in, map_arrays, on_host
 from polyacc.dispatch.dispatcher import Dispatcher
 from polyacc.dispatch.profiling import Profile
 from polyacc.dispatch.verification import Agreement, Contender, Trial, compare_runs
 from polyacc.frontend.protocol import Source
 from polyacc.ir import Function, expressions, source_name, walk
 from polyacc.runtime.arrays import DeviceArray
+from polyacc.runtime.views import View
 from polyacc.settings import Settings
 
 if TYPE_CHECKING:
@@ -60,8 +62,8 @@ class JitFunction:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._plain:
-            named = {name: _on_host(value) for name, value in kwargs.items()}
-            return self._plain(*self._bound, *map(_on_host, args), **named)
+            named = {name: map_arrays(on_host, value) for name, value in kwargs.items()}
+            return self._plain(*self._bound, *map_arrays(on_host, args), **named)
         dispatcher = self._dispatcher
         return dispatcher.run(dispatcher.prepare(self._bound + args, kwargs))
 
@@ -116,12 +118,9 @@ class JitFunction:
                 *dict.fromkeys(source_name(item.name).split(".")[0] for item in call.function.parameters)
             ]
         labels = [names[at] if at < len(names) else f"argument {at + 1}" for at in range(len(args))]
-        written = (name for name in call.views if name in call.signature.usage.written)
-        state = {source_name(name): call.views[name] for name in written if name not in call.storages}
+        trial = Trial(args, kwargs, labels, _state(call, (*args, *kwargs.values())))
         exact = settings.exact and _rounds_correctly(call.function)
-        return compare_runs(
-            Contender(self.__name__, self), reference, Trial(args, kwargs, labels, state), exact
-        )
+        return compare_runs(Contender(self.__name__, self), reference, trial, exact)
 
     def __get__(self, instance: object, owner: type | None = None) -> JitFunction:
         if instance is None or self._bound or self.py_func is None:
@@ -138,11 +137,16 @@ class JitFunction:
         return f"<polyacc function {self.__qualname__} for {self._dispatcher.settings.target}>"
 
 
-def _on_host(value: Any) -> Any:
-    if isinstance(value, DeviceArray):
-        value.storage.move_to(None)
-        return value.geometry
-    return value
+def _state(call: Call, arguments: tuple[Any, ...]) -> dict[str, View]:
+    """The host arrays that the call writes, some of which it may reach other than as arguments."""
+    passed = {array.storage for _, array in arrays_in(arguments) if isinstance(array, DeviceArray)}
+    for name, storage in call.storages.items():
+        if storage not in passed:
+            raise TypeError(
+                f"verify cannot copy the device array `{source_name(name)}`: pass it as an argument"
+            )
+    written = call.signature.usage.written - call.storages.keys()
+    return {source_name(name): view for name, view in call.views.items() if name in written}
 
 
 def _rounds_correctly(function: Function) -> bool:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from polyacc.dispatch.copies import arrays_in, copy_arguments
 from polyacc.errors import CompileError, PerformanceWarning
-from polyacc.runtime.arrays import DeviceArray
 from polyacc.runtime.cuda import CudaError
 from polyacc.runtime.outcome import KernelError
-from polyacc.runtime.views import BUFFER_ALIGNMENT, View, address_of, aligned_bytes, bounds, connected
+from polyacc.runtime.views import View
 
 #: By the narrowest float type of a call, in bytes. Roughly the square root of its precision.
 _TOLERANCES = {2: 3e-2, 4: 3e-4, 8: 1e-8}
@@ -79,13 +78,10 @@ def _observe(function: Callable[..., Any], trial: Trial) -> tuple[dict[str, Any]
     try:
         with np.errstate(all="ignore"):
             result = function(*args, **kwargs)
-        named = zip([*trial.labels, *kwargs], copies, strict=True)
-        arrays = {name: value for name, value in named if isinstance(value, np.ndarray)}
-        return {
-            **{name: view.copy() for name, view in trial.state.items()},
-            **arrays,
-            "the result": result,
-        }, None
+        seen = {name: view.copy() for name, view in trial.state.items()}
+        for label, copy in zip([*trial.labels, *kwargs], copies, strict=True):
+            seen.update(arrays_in(copy, label))
+        return {**seen, "the result": result}, None
     except _NOT_BEHAVIOUR:
         raise
     except Exception as error:
@@ -98,36 +94,6 @@ def _observe(function: Callable[..., Any], trial: Trial) -> tuple[dict[str, Any]
 
 def _ending(error: Exception | None) -> str:
     return "returns" if error is None else f"raises {type(error).__name__} ({error})"
-
-
-def copy_arguments(arguments: Sequence[Any]) -> list[Any]:
-    """The copies of arrays are on the host, and keep their layout, alignment and overlap."""
-    storages = {item.storage for item in arguments if isinstance(item, DeviceArray)}
-    contents = {storage: storage.read() for storage in storages}
-    copies = [
-        item.over(contents[item.storage]) if isinstance(item, DeviceArray) else item for item in arguments
-    ]
-    views = {
-        at: item
-        for at, item in enumerate(copies)
-        if isinstance(item, np.ndarray) and not item.dtype.hasobject
-    }
-    for group in connected(views, lambda a, b: np.may_share_memory(views[a], views[b])):
-        for at, copy in zip(group, _copy_together([views[at] for at in group]), strict=True):
-            copies[at] = copy
-    return copies
-
-
-def _copy_together(views: Sequence[View]) -> Iterable[View]:
-    start, end = bounds(views)
-    skew = start % BUFFER_ALIGNMENT
-    block = aligned_bytes(skew + end - start)[skew:]
-    if any(view.size for view in views):
-        ctypes.memmove(address_of(block), start, end - start)
-    for view in views:
-        copy: View = np.ndarray(view.shape, view.dtype, block, address_of(view) - start, view.strides)
-        copy.flags.writeable = view.flags.writeable
-        yield copy
 
 
 def tolerance_for(values: Iterable[Any]) -> float:

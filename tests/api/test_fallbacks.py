@@ -32,6 +32,14 @@ def test_strict_refuses_every_time_and_writes_nothing(target):
     assert (a == np.arange(90)).all()
 
 
+def test_a_filter_that_makes_the_warning_an_error_holds_for_later_calls():
+    function = polyacc.jit(recurrence, target="cpu")
+    for _ in range(2):
+        with warnings.catch_warnings(), pytest.raises(PerformanceWarning):
+            warnings.simplefilter("error")
+            function(np.arange(90))
+
+
 def test_a_function_without_loops_loses_nothing(target):
     def swap(a):
         a[0], a[1] = a[1], a[0]

@@ -1,13 +1,15 @@
 """`compile`, `explain`, `profile` and `verify`."""
 
 import json
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
 import polyacc
 from polyacc import PerformanceWarning
-from polyacc.dispatch.verification import Contender, Mismatch, Trial, compare_runs, copy_arguments
+from polyacc.dispatch.copies import copy_arguments
+from polyacc.dispatch.verification import Contender, Mismatch, Trial, compare_runs
 from tests.api.kernels import gather, recurrence, scale, shift
 
 
@@ -69,6 +71,32 @@ def test_verify_leaves_the_arguments_alone(target):
     function.verify(0.1, on_device, on_device)
     assert not out.any()
     assert (on_device.numpy() == 1).all()
+
+
+def test_verify_copies_arrays_within_tuples():
+    def add(pair):
+        for i in range(len(pair[0])):
+            pair[1][i] += pair[0][i]
+
+    total = polyacc.to_device(np.zeros(64))
+    polyacc.jit(add, target="cpu").verify((np.ones(64), total))
+    assert not total.numpy().any()
+
+
+@pytest.mark.parametrize("place", [np.array, polyacc.to_device], ids=["host", "device"])
+def test_verify_leaves_an_attribute_alone(place):
+    class Rod:
+        @polyacc.jit(target="cpu")
+        def cool(self):
+            for i in range(len(self.heat)):
+                self.heat[i] /= 2
+
+    rod = Rod()
+    rod.heat = place(np.ones(64))
+    refusal = pytest.raises(TypeError, match=r"cannot copy the device array `self\.heat`")
+    with nullcontext() if place is np.array else refusal:
+        rod.cool.verify()
+    assert (np.asarray(rod.heat) == 1).all()
 
 
 def test_verify_accepts_the_same_exception():
