@@ -37,13 +37,15 @@ from polyacc.ir import (
 
 _MOST_STATES = 64
 _LONGEST_PERIOD = 6
+#: Each loop around a swap multiplies the visits to the statements in it.
+_MOST_VISITS = 20_000
 
 #: A value for each tag.
 _State = tuple[int, ...]
 _States = frozenset[_State]
 
 
-class _TooManyStates(Exception):
+class _TooComplex(Exception):
     pass
 
 
@@ -52,7 +54,7 @@ def specialise(body: Body, tags: Collection[Var]) -> Body:
         return body
     try:
         return _Specialiser(tags).body(body, frozenset({(0,) * len(tags)}))[0]
-    except _TooManyStates:
+    except _TooComplex:
         return body
 
 
@@ -68,6 +70,7 @@ class _Specialiser:
     def __init__(self, tags: Collection[Var]) -> None:
         self._slots = {tag: slot for slot, tag in enumerate(sorted(tags, key=lambda tag: tag.name))}
         self._names = Names("phase")
+        self._visits = 0
         self._at_exit: dict[str, _States] = defaultdict(frozenset)
 
     def body(self, body: Body, states: _States) -> tuple[Body, _States]:
@@ -75,8 +78,9 @@ class _Specialiser:
         result: list[Stmt] = []
         for stmt in body:
             new, states = self._versions(stmt, states) if states else ((stmt,), states)
-            if len(states) > _MOST_STATES:
-                raise _TooManyStates
+            self._visits += 1
+            if len(states) > _MOST_STATES or self._visits > _MOST_VISITS:
+                raise _TooComplex
             result += new
         return tuple(result), states
 

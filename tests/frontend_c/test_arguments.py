@@ -30,7 +30,9 @@ point centre(struct range r, const point p[]) {
   for (int i = r.first; i < r.first + r.count; i++) sum.x += p[i].x, sum.y += p[i].y;
   return sum;
 }
-void rows(int n, int m, int **a) { for (int i = 0; i < n; i++) { int *row = a[i]; for (int j = 0; j < m; j++) row[j] = a[i][j] + i; } }
+void rows(int n, int m, int **a) {
+  for (int i = 0; i < n; i++) { int *row = a[i]; for (int j = 0; j < m; j++) row[j] = a[i][j] + i; }
+}
 void flat(int n, int m, int a[n][m]) { int *p = &a[0][0]; for (int k = 0; k < n * m; k++) p[k] = k; }
 void diagonal(void) { for (i = 0; i < N; i++) grid[i][i] += gain; calls++; }
 int counter(void) { static int count = 10; return count++; }

@@ -124,7 +124,7 @@ def test_defines_and_include_folders(tmp_path):
         ("void a(int *x) { *x = 0; }", "a"),
         ("void a(int *x) { while (*x) --*x; }\nvoid b(int *x) { a(x); }\nint main() { b(0); }", "b"),
         (
-            "void a(int *x) { while (*x) --*x; }\nvoid b(int *x) {\n#pragma scop\n*x = 1;\n#pragma endscop\n}",
+            "void a(int *x) { while (*x); }\nvoid b(int *x) {\n#pragma scop\n*x = 1;\n#pragma endscop\n}",
             "b",
         ),
         ("void a(int *x) { while (*x) --*x; }\nvoid b(int *x) { while (*x) ++*x; }", None),
@@ -187,6 +187,7 @@ def test_code_within_the_limits_runs(tmp_path):
         ("void f(int **rows) { rows[0] = rows[1]; }", "cannot be reassigned"),
         ("const int t[1] = {1}; void f(void) { *(int *)t = 2; }", "writes to a constant"),
         ("void f(int n) { switch (n) { case 0: if (n) { case 1: n++; } } }", "inside another statement"),
+        ("void f(int n) { switch (n) { case 0:; int t[1]; case 1: t[0] = 1; } }", "another case label"),
         ("void f(int *d, float a[d[0]][d[1]]) { a[0][0] = 1; }", "integer expressions of scalar parameters"),
         ("double f(double (*g)(double)) { return g(1); }", "through a pointer"),
     ],

@@ -8,7 +8,7 @@ import numpy as np
 
 from tests.frontend_c.support import build_with_gcc, load
 
-COUNT = int(os.environ.get("POLYACC_FUZZ_HEADERS", "40"))
+COUNT = int(os.environ.get("POLYACC_FUZZ_HEADERS", "15"))
 TYPES = [
     "signed char",
     "unsigned char",

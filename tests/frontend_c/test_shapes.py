@@ -43,3 +43,8 @@ void f(size_t n, unsigned m, float *a) {
 def test_subscripts_do_not_overflow_int(tmp_path):
     text = "void f(int n, char *a) { for (int i = 0; i < n; i++) a[i * n + (n << 1)] = 0; }"
     assert "int64(i#1) * int64(n) + int64(n) * 2" in format_function(load(tmp_path, text).f.source.function)
+
+
+def test_nested_divisions_do_not_double_in_size(tmp_path):
+    function = load(tmp_path, f"int f(int n) {{ return {'n / (' * 30}n{')' * 30}; }}").f.source.function
+    assert sum(1 for _ in walk.expressions(function.body)) < 10_000

@@ -33,7 +33,6 @@ _OPS = {op.value: op for op in (*COMPARISONS, Op.ADD, Op.SUB, Op.MUL, Op.AND, Op
 _INTEGER_DIVISIONS = {"/": Op.TRUNC_DIV, "%": Op.TRUNC_MOD}
 _WIDENED = frozenset({Op.NEG, Op.ABS, Op.ADD, Op.SUB, Op.MUL, Op.TRUNC_DIV, Op.TRUNC_MOD, Op.MIN, Op.MAX})
 _EXACT_IN_DOUBLE = 1 << 53
-_MOST_NODES = 100
 
 
 def is_half(type: Type) -> bool:
@@ -146,6 +145,6 @@ def is_pure(value: Expr) -> bool:
     )
 
 
-def is_small(value: Expr) -> bool:
+def is_small(value: Expr, most_nodes: int = 100) -> bool:
     """Whether it may be copied into its uses. Doing so without a bound could double its size each time."""
-    return next(itertools.islice(walk.subexpressions(value), _MOST_NODES, None), None) is None
+    return next(itertools.islice(walk.subexpressions(value), most_nodes, None), None) is None

@@ -42,6 +42,8 @@ from polyacc.ir import (
 #: Stands for a value that the symbolic pass lost track of.
 _UNKNOWN = "?"
 _LOOKBACK = 16
+#: Of a `do` loop, in statements. Each that is counted doubles the code inside it.
+_LONGEST_COPIED = 500
 _FAR = 1 << 62
 _SWAPPED = {Op.GT: Op.LT, Op.GE: Op.LE}
 _RING = (Op.ADD, Op.SUB, Op.MUL, Op.NEG)
@@ -141,19 +143,24 @@ class Loops:
         self.provisos: dict[Expr, list[Linear]] = {}
 
     def emit(self, loop: Loop) -> None:
+        if walk.has_loop(loop.test):  # too much to copy
+            leave = If(build.negate(loop.condition), (Exit(loop.break_label),), position=loop.position)
+            self.code.emit(While(build.TRUE, (*loop.test, leave, *loop.body)))
+            return
         analysis = _Analysis(self, loop)
         if not any(analysis.emit_counted(variable) for variable in analysis.steps):
             self.code.emit(*loop.uncounted)
 
     def emit_do(self, loop: Loop) -> None:
-        """The loop tests its condition after the body. Where it would hold at the start too, that is no matter."""
+        """The test comes after the body. That makes no difference where it would pass at the start too."""
         again = self.code.names.variable("again", Type.BOOL)
         body = (*loop.body, Assign(again, loop.condition, position=loop.position))
         in_order = (
             Assign(again, build.TRUE, position=loop.position),
             While(again, body, position=loop.position),
         )
-        if condition := _Analysis(self, loop).condition_between_iterations():
+        is_short = next(itertools.islice(walk.statements(body), _LONGEST_COPIED, None), None) is None
+        if is_short and (condition := _Analysis(self, loop).condition_between_iterations()):
             known = _known_after(self.code.body)
             with self.code.nested() as tested_first:
                 self.code.emit(

@@ -15,6 +15,8 @@ from polyacc.ir import Assign, Const, Expr, Op, Stmt, Type, build
 
 #: A deeper expression is cut up with temporaries, which spares later stages a deep recursion.
 _TALLEST_TREE = 32
+#: So is a larger one. A check repeats its operand, so nested divisions double in size at each level.
+_LARGEST_TREE = 1000
 _STEPS = {"++": "+", "x++": "+", "--": "-", "x--": "-"}
 
 
@@ -42,9 +44,10 @@ def evaluate(cx: Context, node: Node, is_used: bool = True) -> Value:
     cx.expression_depth += 1
     try:
         value = _evaluate(cx, node, is_used)
-        if cx.expression_depth % _TALLEST_TREE == 0 and isinstance(value, Expr):
-            return cx.code.snapshot(value)
-        return value
+        if not isinstance(value, Expr):
+            return value
+        is_kept = cx.expression_depth % _TALLEST_TREE and arithmetic.is_small(value, _LARGEST_TREE)
+        return value if is_kept else cx.code.snapshot(value)
     except Unsupported as refusal:
         raise Unsupported(refusal.message, refusal.hint, refusal.position or node.position) from None
     finally:
@@ -97,6 +100,10 @@ def locate(cx: Context, node: Node) -> Location:
             if node.key not in cx.variables:
                 is_reported = bool(cx.diagnostics)  # its declaration was refused
                 raise Unsupported("" if is_reported else f"`{node.value}` cannot be used here")
+            if _has_expired(cx, cx.variables[node.key]):
+                raise Unsupported(
+                    f"`{node.value}` is declared under another case label", "declare it before the switch"
+                )
             return cx.variables[node.key]
         case "unary", "*", (operand,):
             return _pointer(cx, operand).to
@@ -115,6 +122,12 @@ def locate(cx: Context, node: Node) -> Location:
             return location
     evaluate(cx, node)
     raise Unsupported("this construct is not supported", position=node.position)
+
+
+def _has_expired(cx: Context, location: Location) -> bool:
+    return any(
+        array in cx.code.expired for ref in memory.references(location) for array in ref.store.arrays()
+    )
 
 
 def _type_of(cx: Context, node: Node) -> CType:
@@ -284,9 +297,7 @@ def _conditional(cx: Context, node: Node, test: Expr, then: Node, otherwise: Nod
     if type:
         return arithmetic.choose(test, *(as_number(value, type) for value in values))
     sides = [value if isinstance(value, Location) else _place_of(cx, value) for value in values]
-    if cx.code.expired.intersection(
-        a for side in sides for ref in memory.references(side) for a in ref.store.arrays()
-    ):
+    if any(_has_expired(cx, side) for side in sides):
         raise Unsupported("`?:` cannot choose an array that one of its arms makes", "use `if`")
     chosen = objects.either(test, *sides)
     return chosen if isinstance(values[0], Location) else Pointer(chosen)

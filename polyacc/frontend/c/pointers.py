@@ -105,6 +105,7 @@ class Pointers:
         self, cell: Cell, pointer: Pointer, is_moving: bool = False, is_new_memory: bool = False
     ) -> None:
         choices = pointer.to.choices
+        self._latest.pop(cell.key, None)
         wanted = [self._target(ref, is_moving) for _, ref in choices]
         for target in wanted:
             self._admit(cell, target)
@@ -131,7 +132,8 @@ class Pointers:
             }
         for part in sorted(values, key=lambda axis: axis is not None):
             self._code.assign(self._variable(cell, part), values[part])
-        self._latest[cell.key] = (self._code.junctions if len(numbers) == 1 else -1, numbers[0])
+        if len(numbers) == 1:
+            self._latest[cell.key] = (self._code.junctions, numbers[0])
 
     def _target(self, ref: Reference | None, is_moving: bool) -> Target:
         if ref is None:

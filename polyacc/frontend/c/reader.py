@@ -397,10 +397,10 @@ class _Reader:
     def _unexposed(self, cursor: Cursor, scalar: str | None) -> Json:
         """Implicit conversions and designated initializers have no kind of their own."""
         children = list(cursor.get_children())
-        if len(children) == 1 and children[0].extent == cursor.extent:
-            if cursor.type._kind_id != TypeKind.DEPENDENT.value:
-                inner = self.node(children[0])
-                return inner if inner.get("type") == scalar else {"kind": "convert", "children": [inner]}
+        is_erroneous = cursor.type.kind is TypeKind.DEPENDENT
+        if len(children) == 1 and children[0].extent == cursor.extent and not is_erroneous:
+            inner = self.node(children[0])
+            return inner if inner.get("type") == scalar else {"kind": "convert", "children": [inner]}
         is_designated = len(children) > 1 and cursor.type.kind is TypeKind.VOID
         if is_designated and all(token.spelling != "..." for token in cursor.get_tokens()):
             steps = [

@@ -85,3 +85,6 @@ first:
 second:
   return a[1];
 }
+
+static int total(const int *v, int count) { int s = 0; while (count--) s += v[count]; return s; }
+CASE(condition_with_a_loop) { int i; for (i = 0; total(a, i) < 10 * n; i++) if (a[i] & 1) continue; else b[i] = 0; return i; }
