@@ -214,6 +214,7 @@ def test_a_file_edited_since_its_import_is_refused(tmp_path, monkeypatch):
 
 
 def test_code_on_the_command_line():
-    code = "from polyacc.frontend.python import PythonSource\ndef f(x): return x\nprint(PythonSource(f, False).bind([1], {}).scalars)"
+    code = "import polyacc.frontend.python as p\ndef f(x): return x\n"
+    code += "print(p.PythonSource(f, False).bind([1], {}).scalars)"
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     assert subprocess.check_output([sys.executable, "-c", code], text=True, env=environment) == "{'x': 1}\n"

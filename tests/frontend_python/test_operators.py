@@ -55,7 +55,7 @@ def is_open(text, a, b=None):
         return True
     if "pow" in text or "**" in text:
         return (float(a) == -math.inf and b == 0.5) or (type(b) is int and b < -128)
-    is_tie = b is not None and a == b == 0 and ("min" in text or "max" in text) and text.startswith("np.")
+    is_tie = b is not None and a == 0 == b and ("min" in text or "max" in text) and text.startswith("np.")
     return is_tie or (text == "math.log(a, b)" and a <= 0)
 
 

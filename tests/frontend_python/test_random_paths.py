@@ -92,6 +92,7 @@ class Writer:
                 "store",
                 "swap",
                 "buffers",
+                "extreme",
                 *(["if", "for", "for", "while", "jump"] if depth else []),
             ]
         )
@@ -101,6 +102,12 @@ class Writer:
                 return [f"{name} = {self.value(2)}"]
             case "add":
                 return [f"{name} {self.pick('++*')}= {self.value(1)}"]
+            case "extreme":
+                forms = ["{0} = max({0}, {1})", "{0} = min({1}, {0})", "if {1} > {0}: {0} = {1}"]
+                return [
+                    "for i in range(n):",
+                    f"    {self.pick(forms).format(name, self.pick(['a[i]', 'b[i]']))}",
+                ]
             case "store":
                 return [f"{self.pick(ARRAYS)}[i] = {self.value(2)}"]
             case "swap":
@@ -120,7 +127,7 @@ class Writer:
 
     def function(self):
         starts = [
-            f"    {name} = {self.pick(['0', '0.0', '1', '0.1', 'n', 'c'])}"
+            f"    {name} = {self.pick(['0', '0.0', '1', '0.1', '-1', 'n', 'c'])}"
             for name in NAMES
             if self.random.random() < 0.95
         ]

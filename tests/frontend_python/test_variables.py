@@ -85,6 +85,23 @@ def test_a_conditional_sum_notes_its_type_with_a_reduction():
     agrees(kernel, (np.ones(3),), (-np.ones(3),), exact=False)
 
 
+@pytest.mark.parametrize(
+    "step", ["best = max(best, x[i])", "best = min(x[i], best)", "if x[i] > best: best = x[i]"]
+)
+@pytest.mark.parametrize("start, dtype", [("start", "float32"), ("-1e308", "float32"), ("-1", "uint8")])
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_running_extreme_is_read_only_by_its_own_step(step, start, dtype):
+    source = SUM.format(start=start, result="best").replace("(x):", "(x, start):")
+    kernel = define(source.replace("s += x[i]", step).replace("s =", "best ="))
+    (loop,) = [stmt for stmt in translate(kernel, np.ones(3, dtype), 0.1).body if isinstance(stmt, For)]
+    best = {variable for variable in walk.written_by(loop.body) if source_name(variable.name) == "best"}
+    assert [bool(best & walk.read_by([stmt])) for stmt in loop.body] == [False, True]
+    compiled = ordered(kernel)
+    for values in ([], [0, 0], [0, 2, 1], [3]):
+        got, want = compiled(np.array(values, dtype), 0.1), kernel(np.array(values, dtype), 0.1)
+        assert float(got) == float(want)
+
+
 def test_an_integer_stays_exact_beside_a_float():
     kernel = define(
         """

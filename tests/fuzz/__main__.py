@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.fuzz.campaign import LANGUAGES, TARGETS, Campaign
 
-_BATCH = 100
+_BATCH = 50
 _HANG_SECONDS = 300
 
 

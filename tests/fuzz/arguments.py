@@ -11,6 +11,8 @@ from tests.fuzz.tree import For, While, shapes
 
 #: By the depth of the deepest nest: sizes at which CPython is still quick.
 _LARGEST_SIZE = {0: 1, 1: 1200, 2: 70, 3: 21, 4: 9}
+#: And sizes that fill whole tiles and many blocks, for which the reference has to be C.
+_LARGEST_C_SIZE = {0: 1, 1: 70_000, 2: 600, 3: 150, 4: 34}
 _LAYOUTS = {"c": 16, "fortran": 3, "strided": 2, "reversed": 2, "swapped": 1, "misaligned": 1, "broadcast": 1}
 _MOST_ELEMENTS = 1_000_000
 _MARGIN = 3
@@ -32,7 +34,8 @@ class Data:
 
     def __repr__(self):
         changed = [field.name for field in fields(self)[2:] if getattr(self, field.name) != field.default]
-        return f"Data({', '.join([repr(self.dtype), repr(self.shape), *(f'{n}={getattr(self, n)!r}' for n in changed)])})"
+        options = "".join(f", {name}={getattr(self, name)!r}" for name in changed)
+        return f"Data({self.dtype!r}, {self.shape}{options})"
 
     def buffer(self):
         rng = np.random.default_rng(self.seed)
@@ -80,9 +83,10 @@ def draw_calls(builder, program, language):
     typed = not python or builder.chance(16)
     calls = []
     for _ in range(2 if builder.chance(50) else 1):
-        scalars = {
-            name: _scalar(builder, name, _LARGEST_SIZE[_depth(program.body)]) for name, _ in program.scalars
-        }
+        largest = (_LARGEST_C_SIZE if not python and builder.chance(24) else _LARGEST_SIZE)[
+            _depth(program.body)
+        ]
+        scalars = {name: _scalar(builder, name, largest) for name, _ in program.scalars}
         extents = shapes(program, scalars)
         while max(map(math.prod, extents.values()), default=0) > _MOST_ELEMENTS:
             scalars |= {name: scalars[name] // 2 for name in SIZES if name in scalars}
@@ -99,7 +103,8 @@ def draw_calls(builder, program, language):
 
 def _scalar(builder, name, largest):
     if name in SIZES:
-        return builder.between(0, 2) if builder.chance(6) else max(1, largest * builder.between(1, 47) // 47)
+        size = builder.between(0, 2) if builder.chance(6) else max(1, largest * builder.between(1, 47) // 47)
+        return size - size % 8 if size > 8 and builder.chance(24) else size  # rows that allow wide accesses
     return builder.pick(
         {"alpha": [2.0, -1.0, 0.0], "step": [1, 2, 5], "d": [0, 1, 7], "steps": [1, 2, 3, 4, 0]}[name]
     )

@@ -48,6 +48,8 @@ class Builder:
             self.dtype = self.pick(INTEGERS[2:])
         self.index_type = self.pick(["int64", "int32"])
         self.mixes_types = self.chance(25)
+        #: Reads and writes go to the same few arrays, so that there are dependences to get wrong.
+        self.is_tangled = self.chance(26)
         self.arrays, self.written, self.locals, self.scalars, self.returned = [], [], [], {}, []
         #: The locals that hold something worth reading at this point.
         self.readable = []
@@ -91,15 +93,17 @@ class Builder:
 
     def input(self, rank, floats=True):
         """An array to read: mostly one that nothing writes."""
-        pool = self.written if self.chance(24) else [a for a in self.arrays if a not in self.written]
+        unwritten = [array for array in self.arrays if array not in self.written]
+        pool = self.written if self.chance(80 if self.is_tangled else 16) else unwritten
         pool = [a for a in pool if a.rank == rank and not a.below and (floats or a.dtype not in FLOATS)]
-        if pool and (len(self.arrays) > 5 or not self.chance(40)):
+        if pool and (self.is_tangled or len(self.arrays) > 5 or not self.chance(40)):
             return self.pick(pool)
         return self.new_array(rank, self.element_type(floats))
 
     def output(self, rank):
         pool = [array for array in self.arrays if array.rank == rank and not array.below]
-        self.written.append(self.pick(pool) if pool and self.chance(26) else self.new_array(rank))
+        reuses = pool and self.chance(80 if self.is_tangled else 20)
+        self.written.append(self.pick(pool) if reuses else self.new_array(rank))
         return self.written[-1]
 
     def new_local(self):
@@ -427,6 +431,25 @@ class Builder:
             loops.insert(self.between(0, len(loops)), self.store((time,)))
         return [For(time.name, 0, time.limit, tuple(loops))]
 
+    def elimination(self):
+        """Each step updates a matrix from one of its own rows and columns, as a factorisation does."""
+        size, matrix = self.size(), self.output(2)
+
+        def over(counter, *body):
+            start = self.pick([0, "k", plus("k", 1)])
+            return For(counter, start, "k" if start == 0 and self.chance(30) else size, body)
+
+        row, column, target = (Element(matrix, tuple(at)) for at in ("kj", self.pick(["ik", "ki"]), "ij"))
+        update = self.pick(
+            [
+                Assign(target, op("min", target, op("+", column, row))),
+                Assign(target, op("*", column, row), "-"),
+                Assign(target, op("max", op("-", row, 1), column)),
+            ]
+        )
+        pivot = [Assign(Element(matrix, ("i", "k")), Element(matrix, ("k", "k")), "-")] * self.chance(40)
+        return [For("k", 0, size, (over("i", *pivot, over("j", update)),))]
+
     def scatter(self):
         counter, around = self.header(())
         self.written.append(self.new_array(1))
@@ -436,7 +459,14 @@ class Builder:
     def program(self):
         body = []
         while not body or (len(body) < 3 and self.chance(26)):
-            body += self.weighted({self.nest: 12, self.contraction: 4, self.stencil: 2, self.scatter: 1})()
+            nests = {
+                self.nest: 16,
+                self.contraction: 5,
+                self.stencil: 3,
+                self.elimination: 1,
+                self.scatter: 1,
+            }
+            body += self.weighted(nests)()
             self.readable = list(self.returned)
         returned = tuple(local.name for local in self.returned)
         return Program(

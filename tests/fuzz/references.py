@@ -13,7 +13,7 @@ from tests.frontend_python.helpers import define
 from tests.fuzz.arguments import materialise
 
 HAS_GCC = shutil.which("gcc") is not None
-#: Whole numbers up to this add exactly in any order and in any float type, at the sizes that are drawn.
+#: A sum whose running total stays below this is exact in float32 in any order, at the sizes that are drawn.
 _ORDER_FREE = 2.0**13
 
 

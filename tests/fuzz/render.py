@@ -163,7 +163,8 @@ class _C(_Renderer):
             case Jump(keyword):
                 return [f"{keyword};"]
             case Swap(first, second):
-                pointer = f"{C_TYPES[first.dtype]} (*held){''.join(f'[{name}]' for name in extent_names(first)[1:])}"
+                row = "".join(f"[{name}]" for name in extent_names(first)[1:])
+                pointer = f"{C_TYPES[first.dtype]} (*held){row}"
                 return [
                     f"{{ {pointer} = {first.name}; {first.name} = {second.name}; {second.name} = held; }}"
                 ]

@@ -1,6 +1,7 @@
 """One program with its calls and options, and the comparison with its reference."""
 
 import tempfile
+import textwrap
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,26 @@ from tests.fuzz.arguments import materialise
 from tests.fuzz.references import reference
 
 _ERRORS = (IndexError, OverflowError, ValueError, ZeroDivisionError)
+_SCRIPT = '''\
+import numpy as np
+
+from tests.fuzz.arguments import Data
+from tests.fuzz.trial import Trial
+
+SOURCE = """\\
+{trial.source}"""
+
+Trial(
+    {trial.language!r},
+    SOURCE,
+    calls=(
+{calls}
+    ),
+    target={trial.target!r},
+    tiny_tiles={trial.tiny_tiles},
+    exact={trial.exact},
+).run()
+'''
 
 
 class Difference(AssertionError):
@@ -73,17 +94,10 @@ class Trial:
 
     def reproducer(self):
         """A script that runs this trial."""
-        calls = "".join(
-            "        dict(\n"
-            + "".join(f"            {name}={value!r},\n" for name, value in call.items())
-            + "        ),\n"
-            for call in self.calls
-        )
-        return (
-            "import numpy as np\n\nfrom tests.fuzz.arguments import Data\nfrom tests.fuzz.trial import Trial\n\n"
-            f'SOURCE = """\\\n{self.source}"""\n\nTrial(\n    {self.language!r},\n    SOURCE,\n    calls=(\n{calls}    ),\n'
-            f"    target={self.target!r},\n    tiny_tiles={self.tiny_tiles},\n    exact={self.exact},\n).run()\n"
-        )
+        lines = []
+        for call in self.calls:
+            lines += ["dict(", *(f"    {name}={value!r}," for name, value in call.items()), "),"]
+        return _SCRIPT.format(trial=self, calls=textwrap.indent("\n".join(lines), " " * 8))
 
 
 def _observe(function, call):

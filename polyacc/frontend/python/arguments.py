@@ -5,10 +5,11 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -27,39 +28,42 @@ _DEEPEST = 4
 
 #: The argument's number, then its place within tuples and objects.
 Path = tuple[int | str, ...]
+Getter = Callable[[Any], Any]
 
 
-def signature_of(argument: Any, attributes: Sequence[str], depth: int = 0) -> object:
-    """Equal for arguments that one translation serves. `attributes` are the names that the code mentions."""
+def signature_of(argument: Any, code: CodeType, depth: int = 0) -> object:
+    """Equal for arguments that one translation serves."""
     cls = type(argument)
-    if cls is np.ndarray:
-        return argument.dtype, argument.ndim
     if cls is float or cls is int or isinstance(argument, np.generic):
         return cls
     if _is_constant(argument):
         return cls, argument
     if is_array(argument):
         return argument.dtype, argument.ndim
-    parts = _parts(argument, attributes) if depth < _DEEPEST else None
-    return cls, parts and tuple((key, signature_of(part, attributes, depth + 1)) for key, part in parts)
+    parts = _parts(argument, code) if depth < _DEEPEST else None
+    return cls, parts and tuple((key, signature_of(part, code, depth + 1)) for key, part in parts)
 
 
 def _is_constant(argument: object) -> bool:
     return type(argument) in _CONSTANTS or (callable(argument) and hasattr(argument, "py_func"))
 
 
-def _parts(argument: Any, attributes: Sequence[str]) -> tuple[tuple[int | str, Any], ...] | None:
-    """The items of a tuple, or the attributes of an object that is neither a number nor a container."""
+def _parts(argument: Any, code: CodeType) -> tuple[tuple[int | str, Any], ...] | None:
+    """The items of a tuple, or the attributes that `code` names of an object that is no container."""
     cls = type(argument)
     if cls is tuple:
         return tuple(enumerate(argument))
     is_plain = not any(hasattr(cls, name) for name in ("__getitem__", "__iter__", "__add__"))
     if is_plain or hasattr(cls, "_fields"):
-        return tuple((name, getattr(argument, name)) for name in attributes if hasattr(argument, name))
+        return tuple((name, getattr(argument, name)) for name in code.co_names if hasattr(argument, name))
     return None
 
 
-def fetch(arguments: Sequence[Any], path: Path) -> Any:
+def getter(path: Path) -> Getter:
+    return operator.itemgetter(path[0]) if len(path) == 1 else functools.partial(_fetch, path)
+
+
+def _fetch(path: Path, arguments: Sequence[Any]) -> Any:
     found: Any = arguments
     for key in path:
         found = found[key] if type(key) is int else getattr(found, str(key))
@@ -73,7 +77,7 @@ class Slot:
     parameter: Var | Array
     path: Path
     #: For a scalar: gives a Python number in the parameter's range.
-    convert: Callable[[Any], int | float] = float
+    convert: Callable[[Any], int | float] | None = None
 
 
 def declared_type(function: FunctionType, name: str) -> Type | None:
@@ -92,7 +96,7 @@ def declared_type(function: FunctionType, name: str) -> Type | None:
 
 
 def describe_argument(
-    name: str, argument: Any, declared: Type | None, attributes: Sequence[str], path: Path, slots: list[Slot]
+    name: str, argument: Any, declared: Type | None, code: CodeType, path: Path, slots: list[Slot]
 ) -> Value:
     """The argument's value within the function. The parameters that it needs are added to `slots`."""
     cls = type(argument)
@@ -110,7 +114,7 @@ def describe_argument(
         return _scalar(name, kind, declared or kind.type, path, slots)
     if _is_constant(argument):
         return constant(argument) or Static(argument)
-    parts = _parts(argument, attributes) if len(path) <= _DEEPEST else None
+    parts = _parts(argument, code) if len(path) <= _DEEPEST else None
     if parts is None:
         advice = "pass a NumPy array, a number or a tuple of them"
         if isinstance(argument, np.ndarray):
@@ -118,14 +122,13 @@ def describe_argument(
         raise TypeError(f"argument `{name}` is of type {cls.__name__}, which is not supported: {advice}")
     if cls is tuple:
         return tuple(
-            describe_argument(f"{name}[{at}]", item, None, attributes, (*path, at), slots)
-            for at, item in parts
+            describe_argument(f"{name}[{at}]", item, None, code, (*path, at), slots) for at, item in parts
         )
     fields = {}
     for key, part in parts:
         # The code may mention the name for another purpose, so only reading it is an error.
         with contextlib.suppress(TypeError):
-            fields[str(key)] = describe_argument(f"{name}.{key}", part, None, attributes, (*path, key), slots)
+            fields[str(key)] = describe_argument(f"{name}.{key}", part, None, code, (*path, key), slots)
     return Record(fields)
 
 

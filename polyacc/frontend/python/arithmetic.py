@@ -82,7 +82,7 @@ def apply(site: Site, op: Op, function: Function, *operands: Scalar) -> Number:
         return Scalar(exprs[0] if op is Op.ABS else build.apply(_ON_BOOLS.get(op, op), *exprs), kind)
     expr = build.apply(op if kind.type.is_float else _ON_INTEGERS.get(op, op), *exprs)
     if site.exact and kind.weak and op is Op.DIV and all(value.kind != FLOAT for value in operands):
-        expr = _integer_quotient(site, expr, *(value.expr for value in operands))
+        expr = _integer_quotient(expr, *(value.expr for value in operands))
     if kind.weak and op in (Op.DIV, Op.FLOOR_DIV, Op.FLOOR_MOD):
         expr = site.checked(expr, _is_nonzero(operands[1].expr), ZeroDivisionError, "division by zero")
     if kind.weak and op in (Op.SHL, Op.SHR):
@@ -99,14 +99,13 @@ def _is_too_large(op: Op, function: Function, *values: int | None) -> bool:
     return isinstance(result, int) and constant(result) is None
 
 
-def _is_exact_as_float(site: Site, expr: Expr) -> bool:
-    """No extent reaches 2**53, and no loop that ends counts that far from a constant start."""
-    return expr in site.naturals or survives(narrowest(expr), Type.F64, exact=True)
+def _is_exact_as_float(expr: Expr) -> bool:
+    return survives(narrowest(expr), Type.F64, exact=True)
 
 
-def _integer_quotient(site: Site, plain: Expr, a: Expr, b: Expr) -> Expr:
-    """CPython rounds the quotient of two ints once. `plain` has rounded them first, which matters past 2**53."""
-    large = [one for one in (a, b) if not _is_exact_as_float(site, one)]
+def _integer_quotient(plain: Expr, a: Expr, b: Expr) -> Expr:
+    """CPython rounds a quotient of ints once. `plain` rounds the ints first, which matters past 2**53."""
+    large = [one for one in (a, b) if not _is_exact_as_float(one)]
     if not large or max(a.type.bits, b.type.bits) > 64:
         return plain
     top, bottom = (cast(build.apply(Op.ABS, cast(one, Type.I128)), Type.U128) for one in (a, b))
@@ -136,11 +135,11 @@ def arithmetic(site: Site, op: Op, *operands: Number, use: Use = Use.ARITHMETIC)
 def compare(site: Site, op: Op, left: Number, right: Number) -> Number:
     whole = not any(case.value.kind.type.is_float for value in (left, right) for case in cases_of(value))
     return lift(
-        site, functools.partial(_compare, site, op), (left, right), Use.BY_VALUE if whole else Use.ARITHMETIC
+        site, functools.partial(_compare, op), (left, right), Use.BY_VALUE if whole else Use.ARITHMETIC
     )
 
 
-def _compare(site: Site, op: Op, left: Scalar, right: Scalar) -> Scalar:
+def _compare(op: Op, left: Scalar, right: Scalar) -> Scalar:
     if result := folded(PYTHON_FUNCTIONS[op], left, right):
         return result
     kind = Kind(Type.BOOL, left.kind.weak and right.kind.weak)
@@ -152,7 +151,7 @@ def _compare(site: Site, op: Op, left: Scalar, right: Scalar) -> Scalar:
     if narrow.is_float and narrow is narrowest(b).type:
         a, b = narrowest(a), narrowest(b)
     result_expr = build.apply(op, a, b)
-    if kind.weak and not all(_is_exact_as_float(site, one.expr) for one in (left, right)):
+    if kind.weak and not all(_is_exact_as_float(one.expr) for one in (left, right)):
         # CPython compares an int with a float without rounding it, which matters only in a tie.
         tied = _compare_integers(
             op, *(cast(one.expr, Type.I128) if one.kind == FLOAT else one.expr for one in (left, right))

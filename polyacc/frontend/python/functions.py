@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +27,7 @@ from polyacc.frontend.python.conversions import (
 )
 from polyacc.frontend.python.kinds import BOOL, FLOAT, Kind, is_lossless, kind_of_class
 from polyacc.frontend.python.mixed import Use, lift
-from polyacc.frontend.python.powers import power, with_math_errors
+from polyacc.frontend.python.powers import is_pole, power, with_math_errors
 from polyacc.frontend.python.values import Number, Refusal, Scalar, Site
 from polyacc.ir import Call, Expr, Op, Type, build
 from polyacc.ir.operations import COMPARISONS, MATH_FUNCTIONS
@@ -49,9 +49,7 @@ _NUMPY_BOOL = Kind(Type.BOOL)
 def find(function: object) -> Builtin | None:
     if isinstance(function, type) and (kind := kind_of_class(function)) and not kind.weak:
         return _on_scalars(function, 1, functools.partial(_construct, kind))
-    return (
-        _BUILTINS.get(function) if isinstance(function, np.ufunc | type | type(len) | type(np.clip)) else None
-    )
+    return _BUILTINS.get(function) if isinstance(function, Hashable) and callable(function) else None
 
 
 def _on_scalars(
@@ -97,6 +95,11 @@ def _construct(kind: Kind, site: Site, value: Scalar) -> Scalar:
     return Scalar(cast(value.expr, kind.type), kind)
 
 
+def _positive(site: Site, value: Scalar) -> Scalar:
+    kind = kind_after(operator.pos, "+", value)
+    return Scalar(cast(value.expr, kind.type), kind)
+
+
 def _operator(op: Op, site: Site, *operands: Number) -> Number:
     return arithmetic.arithmetic(site, op, *operands)
 
@@ -107,14 +110,11 @@ _BUILTINS[abs] = Builtin(range(1, 2), functools.partial(_operator, Op.ABS))
 _BUILTINS[pow] = Builtin(range(2, 3), functools.partial(_operator, Op.POW))
 _BUILTINS[bool] = Builtin(range(1, 2), lambda site, value: Scalar(truth(value), BOOL))
 _BUILTINS[float] = Builtin(range(1, 2), lambda site, value: Scalar(convert(value, Type.F64), FLOAT))
-for _function, _name in {
-    int: None,
-    math.trunc: None,
-    math.floor: "floor",
-    math.ceil: "ceil",
-    round: "rint",
-}.items():
-    _define(_function, 1, functools.partial(_rounding, _name), Use.BY_VALUE)  # type: ignore[arg-type]
+_define(operator.pos, 1, _positive)
+_ROUNDINGS: dict[Function, str | None] = {int: None, math.trunc: None, round: "rint"}
+_ROUNDINGS |= {math.floor: "floor", math.ceil: "ceil"}
+for _function in _ROUNDINGS:
+    _define(_function, 1, functools.partial(_rounding, _ROUNDINGS[_function]), Use.BY_VALUE)
 
 
 # math
@@ -141,14 +141,12 @@ def _math(name: str, site: Site, *operands: Expr) -> Expr:
     if not site.exact or name in _TOTAL:
         return result
     if name in ("pow", "tgamma", "lgamma"):
-        result = site.checked(result, build.negate(_is_pole(*operands)), ValueError, "math domain error")
+        at_pole = is_pole(*operands) if name == "pow" else _is_pole_of_gamma(*operands)
+        result = site.checked(result, build.negate(at_pole), ValueError, "math domain error")
     return with_math_errors(site, result, operands, OverflowError if name in _OVERFLOWING else ValueError)
 
 
-def _is_pole(x: Expr, exponent: Expr | None = None) -> Expr:
-    """Of the gamma function or, with an exponent, of `pow`."""
-    if exponent is not None:
-        return build.all_of([build.apply(Op.EQ, x, 0), build.apply(Op.LT, exponent, 0), is_finite(exponent)])
+def _is_pole_of_gamma(x: Expr) -> Expr:
     return build.all_of([build.apply(Op.LE, x, 0), is_finite(x), build.apply(Op.EQ, x, _call("floor", x))])
 
 
@@ -271,9 +269,9 @@ def _identity(x: Expr) -> Expr:
 
 _NUMPY_NAMES = {"pow": "float_power", **{name: f"arc{name[1:]}" for name in MATH_FUNCTIONS if name[0] == "a"}}
 for _name in MATH_FUNCTIONS.keys() - {"remainder"}:
-    if _function := getattr(np, _NUMPY_NAMES.get(_name, _name), None):
+    if _found := getattr(np, _NUMPY_NAMES.get(_name, _name), None):
         _integer_form = functools.partial(build.apply, Op.TRUNC_MOD) if _name == "fmod" else _identity
-        _ufunc(_function, functools.partial(_call, "rint" if _name == "round" else _name), _integer_form)
+        _ufunc(_found, functools.partial(_call, "rint" if _name == "round" else _name), _integer_form)
 _ufunc(np.around, functools.partial(_call, "rint"), _identity)
 _ufunc(np.fabs, functools.partial(build.apply, Op.ABS))
 _ufunc(np.square, lambda x: build.mul(x, x), lambda x: build.mul(x, x))
@@ -290,9 +288,6 @@ _predicate(np.isinf, is_inf)
 _predicate(np.isfinite, is_finite)
 _predicate(np.signbit, functools.partial(build.apply, Op.SIGN_BIT))
 _define(np.clip, 3, _clip)
-_define(
-    operator.pos, 1, lambda site, x: Scalar(cast(x.expr, (k := kind_after(operator.pos, "+", x)).type), k)
-)
 
 _NUMPY_OPERATORS: dict[np.ufunc, Op] = {
     np.add: Op.ADD,

@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from polyacc.ir import Type
 
-_NUMPY_CLASSES: dict[Type, Any] = {
-    type: ml_dtypes.bfloat16 if type is Type.BF16 else np.dtype(type.value).type
-    for type in Type
-    if type.bits <= 64
-}
 _SIGNIFICANT_BITS = {Type.F16: 11, Type.BF16: 8, Type.F32: 24, Type.F64: 53}
 
 
@@ -35,7 +30,7 @@ class Kind:
     def make(self, value: float) -> Any:
         """The scalar that CPython would hold."""
         if not self.weak:
-            return _NUMPY_CLASSES[self.type](value)
+            return dtype_of(self.type).type(value)
         return float(value) if self.type.is_float else int(value) if self.type.is_integer else bool(value)
 
     def __str__(self) -> str:
@@ -48,23 +43,29 @@ FLOAT = Kind(Type.F64, weak=True)
 #: Python ints by width. The wide ones are large literals and parameters annotated so.
 INTS = (INT, Kind(Type.I128, weak=True), Kind(Type.U128, weak=True))
 
-_NUMPY_KINDS = sorted(map(Kind, _NUMPY_CLASSES), key=lambda kind: (kind.type.is_float, kind.type.bits))
+_NUMPY_KINDS = sorted(
+    (Kind(type) for type in Type if type.bits <= 64), key=lambda kind: (kind.type.is_float, kind.type.bits)
+)
 _RANKS = {kind: rank for rank, kind in enumerate((BOOL, *INTS, FLOAT, *_NUMPY_KINDS))}
 _BY_CLASS: dict[Any, Kind] = {
     bool: BOOL,
     int: INT,
     float: FLOAT,
-    **{np.dtype(code).type: Kind(Type(np.dtype(code).name)) for code in "bBhHiIlLqQ"},
-    **{cls: Kind(type) for type, cls in _NUMPY_CLASSES.items()},
+    **{np.dtype(code).type: Kind(Type(np.dtype(code).name)) for code in "?bBhHiIlLqQefd"},
 }
 
 
 def kind_of_class(cls: type) -> Kind | None:
-    return _BY_CLASS.get(cls)
+    is_bfloat16 = cls.__name__ == Type.BF16.value and issubclass(cls, np.generic)
+    return Kind(Type.BF16) if is_bfloat16 else _BY_CLASS.get(cls)
 
 
+@functools.cache
 def dtype_of(type: Type) -> np.dtype[Any]:
-    return np.dtype(_NUMPY_CLASSES[type])  # type: ignore[no-any-return]
+    if type is Type.BF16:
+        importlib.import_module("ml_dtypes")  # it teaches NumPy the name, but is slow and seldom needed
+    dtype: np.dtype[Any] = np.dtype(type.value)
+    return dtype
 
 
 def quietly(function: Callable[..., Any], *operands: Any) -> Any:
@@ -102,4 +103,4 @@ def is_lossless(source: Type, target: Type) -> bool:
 
 def rounded(value: float, type: Type) -> float:
     """The nearest value of a float type."""
-    return float(quietly(_NUMPY_CLASSES[type], float(value)))
+    return float(quietly(dtype_of(type).type, float(value)))

@@ -65,12 +65,12 @@ def for_loop(cx: Context, site: Site, stmt: ast.For) -> None:
         return
     counters: list[Var] = []
 
-    def begin(loop: Loop) -> None:
+    def begin() -> None:
         assign_to(cx, stmt.target, iteration.item(counters[-1]))
 
     def new_pass() -> None:
         # A counter of its own, so that a view made from it differs from that of the pass before.
-        counters.append(cx.names.variable(stmt.target.id if isinstance(stmt.target, ast.Name) else "item"))
+        counters.append(cx.names.variable(_counter_name(stmt)))
         cx.fixed.add(counters[-1])
         if _never_negative(site, iteration):
             cx.naturals.add(counters[-1])
@@ -125,7 +125,7 @@ def while_loop(cx: Context, site: Site, stmt: ast.While) -> None:
             holds = result.expr if isinstance(result, Scalar) else holds
         tests.append((code, holds))
 
-    def begin(loop: Loop) -> None:
+    def begin() -> None:
         if tests[-1][1] == build.FALSE:
             raise PathEnds
 
@@ -145,9 +145,10 @@ def _settle(
     site: Site,
     stmt: ast.For | ast.While,
     new_pass: Callable[[], None],
-    begin: Callable[[Loop], None],
+    begin: Callable[[], None],
     end_pass: Callable[[], None],
 ) -> _Settled:
+    """`new_pass` and `end_pass` surround each translation. `begin` starts each version of the body."""
     frame = cx.frame
     carried = assigned_in(stmt) & frame.liveness.at_head[stmt]
     selector = new_selector(cx)
@@ -164,7 +165,7 @@ def _settle(
         for option in range(selectors_in(head.values()).get(selector, 1)):
             with cx.branch({name: narrowed(value, selector, option) for name, value in head.items()}) as code:
                 arms.append(code)
-                begin(loop)
+                begin()
                 cx.translate_block(cx, stmt.body)
                 loop.continues.edges.append(cx.edge())
         frame.loops.pop()
@@ -245,3 +246,13 @@ def _reversed(forward: _Iteration) -> _Iteration:
     else:
         last = build.add(start, build.mul(build.sub(views.trip_count(start, forward.stop, step), 1), step))
     return _Iteration(last, build.sub(start, step), build.apply(Op.NEG, step), forward.item)
+
+
+def _counter_name(loop: ast.For) -> str:
+    """Reports print the counter's values under this name, so it is the target's only if they are the same."""
+    match loop:
+        case ast.For(ast.Name(name), ast.Call(ast.Name("range"))):
+            return name
+        case ast.For(ast.Tuple([ast.Name(name), _]), ast.Call(ast.Name("enumerate"), [_], [])):
+            return name
+    return "iteration"

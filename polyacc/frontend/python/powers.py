@@ -58,11 +58,13 @@ def _float_power(site: Site, base: Expr, exponent: Expr, raises: bool) -> Expr:
     result = result or Call("pow", (base, exponent), base.type)
     if not (raises and site.exact):
         return result
-    is_pole = build.all_of(
-        [build.apply(Op.EQ, base, 0), build.apply(Op.LT, exponent, 0), is_finite(exponent)]
-    )
-    result = site.checked(result, build.negate(is_pole), ZeroDivisionError, "zero to a negative power")
+    is_defined = build.negate(is_pole(base, exponent))
+    result = site.checked(result, is_defined, ZeroDivisionError, "zero to a negative power")
     return with_math_errors(site, result, (base, exponent), OverflowError)
+
+
+def is_pole(base: Expr, exponent: Expr) -> Expr:
+    return build.all_of([build.apply(Op.EQ, base, 0), build.apply(Op.LT, exponent, 0), is_finite(exponent)])
 
 
 def _cheap_power(base: Expr, exponent: float, exact: bool) -> Expr | None:

@@ -8,11 +8,19 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from polyacc.frontend.protocol import BoundCall
-from polyacc.frontend.python.arguments import Slot, declared_type, describe_argument, fetch, signature_of
+from polyacc.frontend.python.arguments import (
+    Getter,
+    Slot,
+    declared_type,
+    describe_argument,
+    getter,
+    signature_of,
+)
 from polyacc.frontend.python.calls import plain_signature
 from polyacc.frontend.python.translate import Translation, translate
-from polyacc.ir import Array
 
 #: Translations kept for one signature, so that a global that alternates between values costs nothing.
 _KEPT = 8
@@ -23,8 +31,9 @@ _SIGNATURES_KEPT = 256
 @dataclass(frozen=True, slots=True)
 class _Entry:
     translation: Translation
-    scalars: tuple[Slot, ...]
-    arrays: tuple[Slot, ...]
+    #: By parameter name: what takes it from the arguments and, for a scalar, what converts it.
+    scalars: tuple[tuple[str, Getter, Callable[[Any], int | float]], ...]
+    arrays: tuple[tuple[str, Getter], ...]
 
 
 class PythonSource:
@@ -50,15 +59,20 @@ class PythonSource:
         code = self._function.__code__
         if kwargs or len(args) != code.co_argcount or code.co_kwonlyargcount:
             args = self._in_order(args, kwargs)
-        key = tuple([signature_of(argument, code.co_names) for argument in args])
+        # This runs at every call, so the commonest argument takes no call of its own.
+        key = tuple(
+            [(one.dtype, one.ndim) if type(one) is np.ndarray else signature_of(one, code) for one in args]
+        )
         entry = self._find(key) or self._translate(key, args)
-        arrays = {slot.parameter.name: fetch(args, slot.path) for slot in entry.arrays}
-        arrays.update(entry.translation.captured)
-        scalars = {slot.parameter.name: slot.convert(fetch(args, slot.path)) for slot in entry.scalars}
+        scalars, arrays = {}, entry.translation.captured.copy()
+        for name, get, convert in entry.scalars:
+            scalars[name] = convert(get(args))
+        for name, get in entry.arrays:
+            arrays[name] = get(args)
         return BoundCall(entry.translation.function, scalars, arrays)
 
     def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
-        """An argument for each parameter. It does what `inspect` does, which is slow and serves for errors."""
+        """An argument for each parameter. `inspect` is slow, so it only words the errors."""
         function = self._function
         code = function.__code__
         count, defaults = code.co_argcount, function.__defaults__ or ()
@@ -93,7 +107,7 @@ class PythonSource:
                     name,
                     argument,
                     declared_type(function, name),
-                    function.__code__.co_names,
+                    function.__code__,
                     (number,),
                     slots,
                 )
@@ -102,8 +116,12 @@ class PythonSource:
                 )
             }
             translation = translate(function, tuple(slot.parameter for slot in slots), values, self._exact)
-            arrays = tuple(slot for slot in slots if isinstance(slot.parameter, Array))
-            entry = _Entry(translation, tuple(slot for slot in slots if slot not in arrays), arrays)
+            found = [(slot, slot.parameter.name, getter(slot.path)) for slot in slots]
+            entry = _Entry(
+                translation,
+                tuple((name, get, slot.convert) for slot, name, get in found if slot.convert),
+                tuple((name, get) for slot, name, get in found if not slot.convert),
+            )
             self._entries[key] = (entry, *self._entries.get(key, ()))[:_KEPT]
             if len(self._entries) > _SIGNATURES_KEPT:
                 del self._entries[next(iter(self._entries))]

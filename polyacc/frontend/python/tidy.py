@@ -13,13 +13,9 @@ from polyacc.ir import (
     Check,
     Const,
     Exit,
-    Expr,
-    For,
     If,
-    Op,
     Stmt,
     Var,
-    While,
     build,
     walk,
 )
@@ -90,76 +86,3 @@ def drop_unread(body: Body, results: Iterable[Var]) -> Body:
         return [stmt]
 
     return walk.rewrite_statements(body, rule)
-
-
-def free_loops_of_tags(body: Body, tags: Set[Var]) -> Body:
-    """Keeps tags from tying a loop's iterations together.
-
-    A loop that sets a tag to one constant does so before it starts, if that cannot depend on the data.
-    Otherwise, where the constant is the tag's largest, setting it becomes a reduction with `max`.
-    """
-    assigned: defaultdict[Var, list[Expr]] = defaultdict(list)
-    for stmt in walk.statements(body):
-        if isinstance(stmt, Assign) and isinstance(stmt.target, Var) and stmt.target in tags:
-            assigned[stmt.target].append(stmt.value)
-    if not assigned:
-        return body
-    largest = {
-        tag: max(values, key=lambda value: getattr(value, "value", 0))
-        for tag, values in assigned.items()
-        if all(isinstance(value, Const) for value in values)
-    }
-    body = walk.rewrite_statements(body, lambda stmt: _hoist(stmt, tags) if isinstance(stmt, For) else [stmt])
-
-    def as_reductions(stmt: Stmt) -> Iterable[Stmt]:
-        if not isinstance(stmt, For | While):
-            return [stmt]
-        constants = _set_to_one_constant(stmt.body, tags)
-
-        def rule(inner: Stmt) -> Iterable[Stmt]:
-            match inner:
-                case Assign(Var() as tag, value) if tag in constants and largest.get(tag) == value:
-                    return [replace(inner, value=build.apply(Op.MAX, tag, value))]
-            return [inner]
-
-        return [replace(stmt, body=walk.rewrite_statements(stmt.body, rule))]
-
-    return (
-        *(Assign(tag, build.const(0, tag.type)) for tag in largest),
-        *walk.rewrite_statements(body, as_reductions),
-    )
-
-
-def _set_to_one_constant(body: Body, tags: Set[Var]) -> dict[Var, Expr]:
-    values: defaultdict[Var, set[Expr]] = defaultdict(set)
-    for stmt in walk.statements(body):
-        if isinstance(stmt, Assign) and isinstance(stmt.target, Var) and stmt.target in tags:
-            values[stmt.target].add(stmt.value)
-    return {tag: one for tag, (one, *others) in values.items() if not others and isinstance(one, Const)}
-
-
-def _hoist(loop: For, tags: Set[Var]) -> list[Stmt]:
-    steady = _set_to_one_constant(loop.body, tags)
-    if not steady or any(isinstance(stmt, Exit) for stmt in walk.statements(loop.body)):
-        return [loop]
-    movable = steady.keys() - walk.read_by([loop])
-    varying = {loop.counter, *walk.written_by(loop.body)}
-
-    def can_move(stmt: Stmt) -> bool:
-        match stmt:
-            case If(condition, then, ()):
-                return not (walk.can_fault(condition) or walk.read_by([If(condition, ())]) & varying) and all(
-                    map(can_move, then)
-                )
-        return isinstance(stmt, Assign) and isinstance(stmt.target, Var) and stmt.target in movable
-
-    moved = tuple(filter(can_move, loop.body))
-    if not moved:
-        return [loop]
-    rest = replace(loop, body=tuple(stmt for stmt in loop.body if not can_move(stmt)))
-    runs = build.select(
-        build.apply(Op.GT, loop.step, 0),
-        build.apply(Op.LT, loop.start, loop.stop),
-        build.apply(Op.GT, loop.start, loop.stop),
-    )
-    return [*moved, rest] if runs == build.TRUE else [If(runs, moved, position=loop.position), rest]

@@ -9,7 +9,7 @@ from typing import Any
 
 from polyacc.errors import CompileError, Diagnostic
 from polyacc.frontend import phases
-from polyacc.frontend.python import calls, tidy
+from polyacc.frontend.python import calls, tags, tidy
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.results import Results
 from polyacc.frontend.python.statements import translate_block
@@ -24,7 +24,7 @@ class Translation:
     #: It holds for as long as these are unchanged.
     surroundings: Surroundings
     #: The arrays that it found there, by the names of the parameters that they became.
-    captured: Mapping[str, Any]
+    captured: dict[str, Any]
 
 
 def translate(
@@ -62,7 +62,7 @@ def _translate(
     body = tidy.drop_idle_exits(tidy.fill_edges(tuple(cx.code), cx.moves))
     body = tidy.drop_unread(tidy.flatten_ifs(body, cx.selectors), results.variables)
     body = phases.specialise(body, cx.selectors & walk.read_by(body))
-    body = tidy.free_loops_of_tags(tidy.drop_unread(body, results.variables), cx.tags)
+    body = tags.free_loops_of_tags(tidy.drop_unread(body, results.variables), cx.tags, cx.names)
     captured = cx.captured.values()
     translated = Function(
         function.__name__,

@@ -131,7 +131,9 @@ class Invalid:
 
 
 Number: TypeAlias = Scalar | Mixed
-Value: TypeAlias = "Scalar | Mixed | View | Slice | Static | Record | Choice | MaybeBound | Unbound | Invalid | tuple[Value, ...]"
+Value: TypeAlias = (
+    Number | View | Slice | Static | Record | Choice | MaybeBound | Unbound | Invalid | tuple["Value", ...]
+)
 
 NONE = Static(None)
 UNBOUND = Unbound()

@@ -13,7 +13,7 @@ from dataclasses import replace
 from polyacc.frontend.python.context import Bindings, Context, Edge, PathEnds
 from polyacc.frontend.python.conversions import TAG, cast, convert, narrowest
 from polyacc.frontend.python.kinds import Kind, promote
-from polyacc.frontend.python.mixed import carrier_of, cases_of, kinds_of, stays_held, tag_of
+from polyacc.frontend.python.mixed import carrier_of, cases_of, kinds_of, stays_held, survives, tag_of
 from polyacc.frontend.python.values import (
     INVALID,
     UNBOUND,
@@ -33,7 +33,7 @@ from polyacc.frontend.python.values import (
     View,
 )
 from polyacc.frontend.python.views import map_view
-from polyacc.ir import Apply, Assign, Cast, Const, Expr, If, Op, Select, Stmt, Type, Var, build, walk
+from polyacc.ir import INDEX, Apply, Assign, Cast, Const, Expr, If, Op, Select, Stmt, Type, Var, build, walk
 
 #: Of the combinations of arrays that names can be bound to at one point.
 MAX_VERSIONS = 12
@@ -132,7 +132,7 @@ def _place(cx: Context, name: str, values: Sequence[Number], type: Type | None =
     if len(kinds) == 1:
         return Scalar(cx.variable(name, kinds[0].type), kinds[0])
     kind = promote(value.kind for value in values)
-    carrier = cx.variable(name, type or kind.type)
+    carrier = cx.variable(name, type or _carrier_type(values, kind))
     cases = []
     for wanted in kinds:
         found = [(value, case) for value in values for case in cases_of(value) if case.value.kind == wanted]
@@ -142,6 +142,16 @@ def _place(cx: Context, name: str, values: Sequence[Number], type: Type | None =
             expr = cast(carrier, wanted.type) if held else _apart(cx, name, wanted)
         cases.append(Case(Scalar(expr, wanted), held))
     return Mixed(kind, carrier, _tag(cx, name, "kind"), tuple(cases))
+
+
+def _carrier_type(values: Sequence[Number], kind: Kind) -> Type:
+    """That of the promoted kind, which suits a sum, unless the integers plainly need more room."""
+    exprs = [case.value.expr for value in values for case in cases_of(value)]
+    if not all(INDEX.holds(type) for type in (kind.type, *(expr.type for expr in exprs))):
+        return kind.type
+    is_wide = any(isinstance(value, Mixed) and value.carrier.type is INDEX for value in values)
+    has_outlier = any(isinstance(expr, Const) and not survives(expr, kind.type, exact=True) for expr in exprs)
+    return INDEX if is_wide or has_outlier else kind.type
 
 
 def _apart(cx: Context, name: str, kind: Kind) -> Var:
@@ -187,17 +197,23 @@ def _moves(cx: Context, name: str, value: Value, place: Value) -> list[Move]:
 
 def _in_parallel(cx: Context, site: Site, moves: Sequence[Move]) -> list[Stmt]:
     """Assignments that each read the values from before any of them."""
-    early, late = [], []
-    written: set[Var] = set()
-    for target, value in moves:
-        if target == value:
+    pending = {target: value for target, value in moves if target != value}
+    ordered: list[Move] = []
+    while pending:
+        read = {name for target, value in pending.items() for name in walk.variables(value) - {target}}
+        if free := next((target for target in pending if target not in read), None):
+            ordered.append((free, pending.pop(free)))
             continue
-        if written & walk.variables(value):
-            early.append((cx.names.variable(target.name, target.type), value))
-            value = early[-1][0]
-        late.append((target, value))
-        written.add(target)
-    return [Assign(target, value, position=site.position) for target, value in (*early, *late)]
+        # The first is a carrier, whose assignment must keep its form to be seen as a reduction.
+        target = next(
+            target
+            for target in reversed(pending)
+            if walk.variables(pending[target]) & pending.keys() - {target}
+        )
+        spare = cx.names.variable(target.name, target.type)
+        ordered.append((spare, pending[target]))
+        pending[target] = spare
+    return [Assign(target, value, position=site.position) for target, value in ordered]
 
 
 def selectors_in(values: Iterable[Value]) -> dict[Var, int]:
@@ -294,11 +310,12 @@ def meet(
         selection = _select_version(site, selector, arriving, versions) if arriving else []
         cx.moves[edge.label] = (*_in_parallel(cx, site, meeting.moves[number]), *selection)
     if len(versions) > MAX_VERSIONS:
+        listed = ", ".join(f"`{name}`" for name in meeting.differing)
         raise Refusal(
-            f"too many arrays or views can be bound to {', '.join(f'`{name}`' for name in meeting.differing)} here",
+            f"too many arrays or views can be bound to {listed} here",
             "keep an index in a variable, and make the view where it is used",
         )
-    options = dict(zip(meeting.differing, zip(*versions, strict=True), strict=True))  # type: ignore[arg-type]
+    options = dict(zip(meeting.differing, zip(*versions, strict=True), strict=True))
 
     def completed(value: Value) -> Value:
         match value:
