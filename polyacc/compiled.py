@@ -15,6 +15,8 @@ class Guard:
 
     condition: Expr
     reason: str
+    #: False if the condition is the opposite of `reason`, which the code could not assume.
+    holds: bool = True
 
 
 @dataclass(frozen=True, slots=True)

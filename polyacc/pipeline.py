@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from polyacc.compiled import Variant
 from polyacc.errors import Unmodelled
-from polyacc.explanation import loop_reason
+from polyacc.explanation import why_serial
 from polyacc.explanation.describe import describe, describe_ordered
 from polyacc.ir import Function, Program
 from polyacc.ir.evaluate import Values
@@ -24,7 +24,6 @@ from polyacc.normalize import Loops, expose_indices, expose_scalars
 from polyacc.normalize.layouts import specialize_layouts
 from polyacc.normalize.witness import Witness
 from polyacc.options import Options
-from polyacc.report import Report
 from polyacc.schedule.outline import Outline, outline
 from polyacc.schedule.targets import planner_for
 from polyacc.schedule.tree import format_tree
@@ -60,11 +59,11 @@ def _compile(
         return _ordered(loops.function, witness, "the function is compiled in order")
     loops, scheduled = _schedule(loops, scope, options, is_thorough)
     if not scheduled.is_parallel:
-        report = describe(function, loops, scheduled, None, options.target)
-        return replace(_ordered(function, witness, _why_serial(report, witness.values)), report=report)
+        report = describe(function, loops, scheduled, None, options)
+        return replace(_ordered(function, witness, why_serial(report, witness.values)), report=report)
     lowered = lower(loops.function, scheduled, options)
     moved = transfers(function, loops.function.body, scheduled)
-    report = describe(function, loops, scheduled, lowered, options.target)
+    report = describe(function, loops, scheduled, lowered, options)
     if not is_thorough:
         report = replace(report, notes=(f"It has a cheaper schedule, because {_OVER_BUDGET}.",))
     may_stop = may_stop_regardless_of_data(loops.function.body) or lowered.may_redo_in_order
@@ -89,13 +88,6 @@ def _ordered(function: Function, witness: Witness, reason: str) -> Variant:
     program = Program(function.name, function.signature, host, (), function.results, may_overlap=True)
     moved, report = transfers(function, body, None), describe_ordered(function, reason)
     return Variant(program, witness.guards, moved, may_stop_regardless_of_data(body), reason, report)
-
-
-def _why_serial(report: Report, values: Values) -> str:
-    if not report.loops:
-        return "it has no loop that does any work"
-    loop = max(report.loops, key=lambda loop: loop.conflict is not None)
-    return f"the loop at line {loop.position.line} is serial: {loop_reason(loop, report, values)}"
 
 
 def dump(function: Function, values: Values, options: Options, stage: str) -> str:

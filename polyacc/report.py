@@ -31,6 +31,8 @@ class Touch:
 class Conflict:
     """Iterations of one loop that touch the same memory."""
 
+    #: The array or variable, in words.
+    subject: str
     first: Touch
     second: Touch
     #: An isl map from the first's counters to the second's, as text.
@@ -44,10 +46,10 @@ class Conflict:
 @dataclass(frozen=True, slots=True)
 class LoopReport:
     position: Position
-    #: None for a `while`.
+    #: None for a `while`, and where the source has no name for the counter.
     variable: str | None
     depth: int
-    #: One of: parallel, parallel reduction, tiled reduction, wavefront, skewed, partly parallel, serial.
+    #: Such as "parallel", "wavefront" or "serial". docs/explain.md lists them.
     fate: str
     #: Why it is not simply parallel, unless the conflict tells.
     reason: str = ""

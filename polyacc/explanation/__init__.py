@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from polyacc.compiled import Variant
 from polyacc.explanation.conflicts import in_words
-from polyacc.ir import Array, Assign, For, Launch, Program, Var, build, source_name, walk
+from polyacc.explanation.guards import readable_guards
+from polyacc.explanation.text import as_text
+from polyacc.ir import Array, Assign, For, Kernel, Launch, Position, Program, Var, build, source_name, walk
 from polyacc.ir.evaluate import Values, can_evaluate, evaluate
 from polyacc.ir.layout import shared_layout
-from polyacc.ir.printer import format_expr
-from polyacc.ir.program import Kernel
-from polyacc.model.context import OutOfBudget, budget
-from polyacc.normalize.witness import ROUTINE
 from polyacc.report import KernelReport, LoopReport, Report
 
 #: Stands in for a size that only the running code knows.
@@ -31,7 +28,7 @@ class Explanation:
         return copy.deepcopy(self._facts)
 
     def __str__(self) -> str:
-        return "\n".join(_lines(self._facts))
+        return as_text(self._facts)
 
     __repr__ = __str__
 
@@ -40,24 +37,21 @@ def explain(variant: Variant, values: Values, reason: str | None = None) -> Expl
     """`reason` says why a call takes this ordered variant instead of a parallel one."""
     report, program = variant.report, variant.program
     launches = _launch_shapes(program, values)
-    guards = [guard for guard in variant.guards if ROUTINE not in guard.reason]
+    # The variant may have been compiled for another call, whose iterations its own reason names.
+    has_conflict = variant.serial_reason and any(loop.conflict for loop in report.loops)
     return Explanation(
         {
             "function": program.name,
-            "file": report.position.file,
-            "line": report.position.line,
+            **_where(report.position),
             "target": report.target,
-            "ordered_because": reason or variant.serial_reason,
+            "ordered_because": why_serial(report, values)
+            if has_conflict
+            else reason or variant.serial_reason,
             "notes": list(report.notes),
-            "loops": [_loop(loop, reason or loop_reason(loop, report, values)) for loop in report.loops],
+            "loops": [_loop(loop, reason or _reason(loop, report, values)) for loop in report.loops],
             "statements": [
-                {
-                    "file": s.position.file,
-                    "line": s.position.line,
-                    "depth": s.depth,
-                    "parallel_dims": s.parallel_dims,
-                }
-                for s in report.statements
+                {**_where(each.position), "depth": each.depth, "parallel_dims": each.parallel_dims}
+                for each in report.statements
             ],
             "kernels": [
                 _kernel(kernel, about, *launches[kernel.name])
@@ -67,30 +61,31 @@ def explain(variant: Variant, values: Values, reason: str | None = None) -> Expl
             "reassociated": list(report.reassociated),
             "atomic": list(report.atomic),
             "repeatable": report.is_repeatable,
-            "guards": [
-                {"condition": format_expr(g.condition, source_name), "reason": g.reason} for g in guards
-            ],
+            "guards": readable_guards(variant.guards),
         }
     )
 
 
-def loop_reason(loop: LoopReport, report: Report, values: Values) -> str:
-    if loop.conflict is None:
-        return loop.reason
-    try:
-        with budget():
-            return in_words(loop.conflict, report.source_counters, values)
-    except OutOfBudget:
-        first, second = loop.conflict.first, loop.conflict.second
-        name = source_name(walk.storage(first.place).name)
-        ends = (f"{end.verb} at line {end.position.line}" for end in (first, second))
-        return f"`{name}` is {' and '.join(ends)}"
+def why_serial(report: Report, values: Values) -> str:
+    """Of a function that has no kernels."""
+    loops = [loop for loop in report.loops if loop.fate != "removed"]
+    if not loops:
+        return "it has no loop that does any work"
+    loop = max(loops, key=lambda loop: loop.conflict is not None)
+    return f"the loop at line {loop.position.line} is serial: {_reason(loop, report, values)}"
+
+
+def _reason(loop: LoopReport, report: Report, values: Values) -> str:
+    return in_words(loop.conflict, report.source_counters, values) if loop.conflict else loop.reason
+
+
+def _where(position: Position) -> dict[str, Any]:
+    return {"file": position.file, "line": position.line}
 
 
 def _loop(loop: LoopReport, reason: str) -> dict[str, Any]:
     return {
-        "file": loop.position.file,
-        "line": loop.position.line,
+        **_where(loop.position),
         "source": loop.position.text.strip(),
         "variable": loop.variable,
         "depth": loop.depth,
@@ -132,45 +127,3 @@ def _launch_shapes(program: Program, values: Values) -> dict[str, tuple[list[int
                     [evaluate(e, known) for e in block],
                 )
     return shapes
-
-
-def _lines(facts: dict[str, Any]) -> Iterator[str]:
-    count = len(facts["kernels"])
-    how = (
-        "in order on the CPU"
-        if facts["ordered_because"]
-        else f"on {facts['target']} in {count} kernel{'s' * (count != 1)}"
-    )
-    yield f"{facts['function']} ({facts['file']}:{facts['line']}) runs {how}"
-    if facts["ordered_because"]:
-        yield f"because {facts['ordered_because']}"
-    yield from facts["notes"]
-    if facts["loops"]:
-        yield from ("", "Loops")
-    for loop in facts["loops"]:
-        indent = "  " * loop["depth"]
-        name = f"for {loop['variable']}" if loop["variable"] else "while"
-        yield f"  line {loop['line']:<4} {indent}{name}: {loop['fate']}"
-        details = [loop["reason"], loop["hint"] and f"hint: {loop['hint']}"]
-        yield from (
-            f"{'':12}{indent}  {text}" for text in details if text and text != facts["ordered_because"]
-        )
-    for kernel in facts["kernels"]:
-        lines = ", ".join(map(str, kernel["lines"]))
-        yield from (
-            "",
-            f"Kernel {kernel['name']}: {kernel['strategy']}, for line{'s' * (',' in lines)} {lines}",
-        )
-        yield from (f"  {note}" for note in kernel["notes"])
-        grid, block = (" x ".join(map(str, kernel[key])) for key in ("grid", "block"))
-        yield f"  grid {grid}, block {block}, {kernel['shared_bytes']} bytes of shared memory"
-        yield "  parameters: " + ", ".join(f"{each['name']}: {each['type']}" for each in kernel["params"])
-    lists = {"Private to each iteration": "privatized", "Reassociated": "reassociated", "Atomic": "atomic"}
-    if any(facts[key] for key in lists.values()):
-        yield ""
-    yield from (f"{title}: {', '.join(facts[key])}" for title, key in lists.items() if facts[key])
-    if not facts["repeatable"]:
-        yield "Atomic float updates may round differently from one run to the next."
-    if facts["guards"]:
-        yield from ("", "Guards (a call that fails one is compiled anew)")
-        yield from (f"  {guard['reason']}: {guard['condition']}" for guard in facts["guards"])

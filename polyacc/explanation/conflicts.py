@@ -6,59 +6,113 @@ from collections.abc import Mapping
 
 import islpy as isl
 
-from polyacc.ir import Cast, Expr, Load, Subscript, Var, build, source_name, walk
+from polyacc.explanation.spelling import spelled
+from polyacc.ir import Cast, Expr, Load, Var, build, source_name, walk
 from polyacc.ir.evaluate import Values, can_evaluate, evaluate
-from polyacc.ir.printer import format_expr
-from polyacc.model.context import CONTEXT, DIM, PARAM, number, parameter_names, renew_budget
+from polyacc.model.context import CONTEXT, DIM, PARAM, OutOfBudget, budget, number, parameter_names, project
 from polyacc.report import Conflict, Touch
-
-#: The range in which a value that only the running code knows is first looked for.
-_PLAUSIBLE = (0, 1000)
 
 
 def in_words(conflict: Conflict, source_counters: Mapping[Var, Expr], values: Values) -> str:
-    """The earliest pair in this call, or failing that some pair in another call."""
-    renew_budget()
+    """The earliest pair in this call, or failing that in a call as like it as possible."""
+    first, second = conflict.first, conflict.second
+    try:
+        with budget():
+            counters, supposed = _sample(conflict, values)
+    except OutOfBudget:
+        ends = (f"{end.verb} at line {end.position.line}" for end in (first, second))
+        return f"{conflict.subject} is {' and '.join(ends)}"
+    known = {**values, **{each.name: value for each, value in supposed.items() if isinstance(each, Var)}}
+    split = len(first.counters)
+    at_first, at_second = (
+        {**known, **{counter.name: value for counter, value in zip(end.counters, sample, strict=True)}}
+        for end, sample in ((first, counters[:split]), (second, counters[split:]))
+    )
+    if isinstance(first.place, Var):
+        subject, link = conflict.subject, "and"
+    else:
+        one, other = _filled_in(first.place, at_first), _filled_in(second.place, at_second)
+        link = "and"
+        if not conflict.is_certain and (one != other or not _is_numeric(one)):
+            if _is_numeric(one) and _is_numeric(other):  # these two differ, but the model cannot tell
+                one, other = (_in_source_terms(end.place, source_counters) for end in (first, second))
+            link = f"and `{spelled(other)}`, which may be the same element, is"
+        subject = f"`{spelled(one)}`"
+    sentence = (
+        f"{subject} is {_when(first, source_counters, at_first)} "
+        f"{link} {_when(second, source_counters, at_second)}"
+    )
+    return _supposing(supposed, conflict, values) + sentence
+
+
+def _sample(conflict: Conflict, values: Values) -> tuple[list[int], dict[Expr, int]]:
+    """Both ends' counters, and the parameters that the call does not fix or that had to differ from it."""
     pairs = isl.Map(conflict.pairs, CONTEXT).wrap().flatten()
     meanings = [conflict.parameters[name] for name in parameter_names(pairs)]
     counters = pairs.dim(DIM)
-    pairs = here = pairs.move_dims(DIM, counters, PARAM, 0, len(meanings))
-    for at, meaning in enumerate(meanings, counters):
-        is_known = all(variable.name in values for variable in walk.variables(meaning))
-        low, high = [evaluate(meaning, values)] * 2 if is_known else _PLAUSIBLE
-        here = here.lower_bound_val(DIM, at, number(low)).upper_bound_val(DIM, at, number(high))
-    point = pairs.sample_point() if here.is_empty() else here.lexmin().sample_point()
-    sample = [point.get_coordinate_val(DIM, at).to_python() for at in range(pairs.dim(DIM))]
-
-    known = dict(values)
-    for meaning, value in zip(meanings, sample[counters:], strict=True):
-        variable = meaning.value if isinstance(meaning, Cast) else meaning
-        if isinstance(variable, Var):
-            known[variable.name] = value
-    split = len(conflict.first.counters)
-    first_place, first = _touch(conflict.first, sample[:split], source_counters, known)
-    second_place, second = _touch(conflict.second, sample[split:counters], source_counters, known)
-    link = "and" if conflict.is_certain else f"and, if that is the same element, `{second_place}` is"
-    return (
-        "with other arguments, " if here.is_empty() else ""
-    ) + f"`{first_place}` is {first} {link} {second}"
+    pairs = pairs.move_dims(DIM, counters, PARAM, 0, len(meanings))
+    open_ones = dict(enumerate(meanings, counters))
+    # A loop's length is kept before an offset is, so that the offset gets the blame.
+    in_subscripts = walk.variables(conflict.first.place, conflict.second.place)
+    for at in sorted(open_ones, key=lambda at: not in_subscripts.isdisjoint(walk.variables(open_ones[at]))):
+        if _is_known(open_ones[at], values):
+            fixed = pairs.fix_val(DIM, at, number(evaluate(open_ones[at], values)))
+            if not fixed.is_empty():
+                pairs = fixed
+                del open_ones[at]
+    supposed = {}
+    for at, meaning in open_ones.items():
+        value = supposed[meaning.value if isinstance(meaning, Cast) else meaning] = _nearest_zero(pairs, at)
+        pairs = pairs.fix_val(DIM, at, number(value))
+    return _coordinates(pairs.lexmin())[:counters], supposed
 
 
-def _touch(
-    touch: Touch, sample: list[int], source_counters: Mapping[Var, Expr], values: Values
-) -> tuple[str, str]:
-    known = {**values, **{counter.name: value for counter, value in zip(touch.counters, sample, strict=True)}}
+def _nearest_zero(points: isl.Set, at: int) -> int:
+    taken = project(points, [at])
+    natural = taken.lower_bound_val(DIM, 0, number(0))
+    return _coordinates(taken.lexmax() if natural.is_empty() else natural.lexmin())[0]
 
-    def fill_in(expr: Expr) -> Expr:
-        if isinstance(expr, Subscript):
-            return expr.index
-        if can_evaluate(expr) and all(variable.name in known for variable in walk.variables(expr)):
-            return build.const(evaluate(expr, known), expr.type)
-        return expr.value if isinstance(expr, Cast) else expr
 
-    def spelled(expr: Expr) -> str:
-        return format_expr(walk.rewrite(expr, fill_in), source_name)
+def _coordinates(points: isl.Set) -> list[int]:
+    point = points.sample_point()
+    return [point.get_coordinate_val(DIM, at).to_python() for at in range(points.dim(DIM))]
 
-    place = spelled(touch.place) if isinstance(touch.place, Load) else source_name(touch.place.name)
-    when = ", ".join(f"{source_name(c.name)}={spelled(source_counters.get(c, c))}" for c in touch.counters)
-    return place, f"{touch.verb} at line {touch.position.line} when {when}"
+
+def _is_known(expr: Expr, values: Values) -> bool:
+    return can_evaluate(expr) and all(variable.name in values for variable in walk.variables(expr))
+
+
+def _is_numeric(place: Expr) -> bool:
+    return not any(isinstance(part, Var | Load) for part in walk.subexpressions(*walk.operands(place)))
+
+
+def _filled_in(expr: Expr, values: Values) -> Expr:
+    def rule(node: Expr) -> Expr:
+        return build.const(evaluate(node, values), node.type) if _is_known(node, values) else build.fold(node)
+
+    return walk.rewrite(expr, rule)
+
+
+def _in_source_terms(expr: Expr, source_counters: Mapping[Var, Expr]) -> Expr:
+    counters = {value: counter for counter, value in source_counters.items()}
+    return walk.rewrite(expr, lambda node: counters.get(node, node))
+
+
+def _when(touch: Touch, source_counters: Mapping[Var, Expr], values: Values) -> str:
+    iteration = (
+        f"{source_name(counter.name)}={spelled(_filled_in(source_counters.get(counter, counter), values))}"
+        for counter in touch.counters
+    )
+    return f"{touch.verb} at line {touch.position.line} when {', '.join(iteration)}"
+
+
+def _supposing(supposed: Mapping[Expr, int], conflict: Conflict, values: Values) -> str:
+    """Names the values that differ from the call's, and those of unknown offsets."""
+    in_subscripts = walk.variables(conflict.first.place, conflict.second.place)
+    differ = any(_is_known(each, values) for each in supposed)
+    named = [
+        f"{spelled(each)}={value}"
+        for each, value in supposed.items()
+        if _is_known(each, values) or each in in_subscripts
+    ]
+    return f"{'in a call with' if differ else 'if'} {', '.join(named)}, " if named else ""

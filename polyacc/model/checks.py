@@ -85,11 +85,11 @@ def _expression(expr: Expr, scope: Scope) -> Expr:
 
 def _subscript(subscript: Subscript, scope: Scope) -> Expr:
     index, extent = _index(subscript.index, scope), _index(subscript.extent, scope)
-    where = f"{subscript.fault.message} at line {subscript.fault.position.line}"
+    line = subscript.fault.position.line
     if walk.can_fault(extent):
         return subscript
-    from_start = within(scope, index, _ZERO, None, f"the index of {where} is not negative")
-    in_range = f"the index of {where} is in range"
+    from_start = within(scope, index, _ZERO, None, f"no subscript at line {line} is negative")
+    in_range = f"the subscripts at line {line} are in range"
     last = build.sub(extent, 1)
     if from_start and within(scope, index, None, last, in_range):
         return index

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from polyacc.ir import Array, Function, Op, Var, build, source_name, walk
+from polyacc.ir import Array, Function, Op, Var, build, walk
 from polyacc.normalize.witness import Witness
 
 
@@ -19,7 +19,8 @@ def specialize_layouts(function: Function, same: Mapping[str, str], witness: Wit
 
 def _with_unit_stride(array: Array, witness: Witness) -> Array:
     for axis, stride in reversed(list(enumerate(array.strides))):
-        reason = f"axis {axis} of `{source_name(array.name)}` is contiguous"
-        if isinstance(stride, Var) and witness.assume(build.apply(Op.EQ, stride, 1), reason):
+        if isinstance(stride, Var) and witness.assume(
+            build.apply(Op.EQ, stride, 1), "these axes are contiguous"
+        ):
             return replace(array, strides=(*array.strides[:axis], build.const(1), *array.strides[axis + 1 :]))
     return array

@@ -77,7 +77,8 @@ def find_updates(body: Body, exact: bool) -> Body:
             ):
                 yield stmt
             else:
-                yield replace(found.update, position=stmt.position)
+                assignment = stmt.then[0] if isinstance(stmt, If) else stmt
+                yield replace(found.update, position=assignment.position)
 
     return tuple(visit(body, ()))
 

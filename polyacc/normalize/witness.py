@@ -42,6 +42,6 @@ class Witness:
         """Whether a static condition holds, in this and in every call that will pass the guards."""
         holds = bool(self.peek(condition))
         if not isinstance(condition, Const):
-            guard = Guard(condition, reason) if holds else Guard(build.negate(condition), f"not so: {reason}")
+            guard = Guard(condition if holds else build.negate(condition), reason, holds)
             self._guards.setdefault(guard.condition, guard)
         return holds

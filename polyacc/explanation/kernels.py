@@ -1,0 +1,90 @@
+"""Each kernel's mapping, in words."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from polyacc.explanation.spelling import UserNames
+from polyacc.ir import Kernel, LoadPack, StorePack, source_name, walk
+from polyacc.model.accesses import Reference
+from polyacc.report import KernelReport
+from polyacc.schedule.group import Axis, Group, coefficients
+from polyacc.schedule.tree import Chunks, Contraction, Node, Parallel, Rows, Sequential, Threads, nodes
+
+
+def describe_kernel(
+    kernel: Kernel, node: Node, tree: Sequence[Node], source_lines: Collection[int], names: UserNames
+) -> KernelReport:
+    code = (stmt for statement in node.group.statements for stmt in walk.statements(statement.body))
+    lines = {stmt.position.line for stmt in code if walk.targets(stmt)}.intersection(source_lines)
+    around = [each for each in tree if isinstance(each, Sequential) and node in nodes(each)]
+    if kernel.strategy == "combine" and isinstance(node, Parallel):
+        lines = {each.accesses[0].position.line for each in (*node.band.totals, *node.band.column_sums)}
+        notes = ["combines the partial results of the kernel before it"]
+    elif isinstance(node, Parallel):
+        notes = [*_mapping(node), *_packs(kernel)]
+        if node.band.totals:
+            totals = ", ".join(updates_in_words(node.band.totals, names))
+            notes.append(f"each thread keeps a partial result of {totals}")
+    else:
+        notes = ["one thread"]
+    if around:
+        notes.append(f"launched for each {', '.join(_spelled(each.axis, node.group) for each in around)}")
+    is_wavefront = kernel.strategy == "map" and any(each.is_wavefront for each in around)
+    return KernelReport(
+        kernel.name, "wavefront" if is_wavefront else kernel.strategy, tuple(sorted(lines)), tuple(notes)
+    )
+
+
+def updates_in_words(references: Iterable[Reference], names: UserNames) -> tuple[str, ...]:
+    found = {(each.accesses[0].position.line, names.of(each.storage.name) or "") for each in references}
+    return tuple(f"{f'`{name}`' if name else 'a value'} at line {line}" for line, name in sorted(found))
+
+
+def _packs(kernel: Kernel) -> Iterator[str]:
+    sizes = [
+        stmt.first.type.size * len(stmt.targets if isinstance(stmt, LoadPack) else stmt.values)
+        for stmt in walk.statements(kernel.body)
+        if isinstance(stmt, LoadPack | StorePack)
+    ]
+    if sizes:
+        yield f"accesses of up to {max(sizes)} bytes where the addresses are aligned"
+
+
+def _mapping(node: Parallel) -> Iterator[str]:
+    def spelled(*axes: Axis, group: Group = node.group) -> str:
+        return ", ".join(_spelled(axis, group) for axis in axes)
+
+    match node.mapping:
+        case Threads(axes):
+            places = zip((axes[:1], axes[1:2], axes[2:]), "xyz", strict=True)
+            yield "; ".join(f"{spelled(*along)} on {name}" for along, name in places if along)
+        case Rows(axes, team):
+            inner = (
+                spelled(*each.band.axes, group=each.group)
+                for each in nodes(team)
+                if isinstance(each, Parallel)
+            )
+            yield f"a team of lanes for each {spelled(*axes)}, sharing {', '.join(dict.fromkeys(inner))}"
+        case Contraction(core, _, _, tiled, batch, summed, tile):
+            summed_name = source_name(core.counters[summed[-1]].name)
+            yield (
+                f"shared tiles of {tile.side * tile.rows} x {tile.side * tile.columns} x {tile.depth} over "
+                f"{spelled(*tiled)}, {summed_name}, double-buffered"
+            )
+            yield f"{tile.rows} x {tile.columns} results in each thread's registers"
+            if batch:
+                yield f"a grid of tiles for each {spelled(*batch)}"
+        case Chunks():
+            yield f"stretches of {spelled(*node.band.axes)} on threads"
+
+
+def _spelled(axis: Axis, group: Group) -> str:
+    """In the counters of the heaviest statement."""
+    statement = group.deepest[0]
+    terms = [
+        {1.0: "", -1.0: "-"}.get(factor, f"{factor:g}*") + source_name(counter.name)
+        for factor, counter in zip(coefficients(axis.coordinate, statement), statement.counters, strict=True)
+        if factor
+    ]
+    return " + ".join(terms).replace("+ -", "- ") or "0"

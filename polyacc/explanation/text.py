@@ -1,0 +1,105 @@
+"""An explanation's facts, laid out for reading."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+Facts = dict[str, Any]
+
+_WIDTH = 110
+#: A longer guard says less than its reason does.
+_LONGEST_CONDITION = 70
+_LISTS = {"privatized": "Private to each iteration", "reassociated": "Reassociated", "atomic": "Atomic"}
+_GUARD_TITLES = {True: "Assumed, and tested at each call", False: "Not true of this call"}
+
+
+def as_text(facts: Facts) -> str:
+    sections = [
+        _summary(facts),
+        _loops(facts),
+        *map(_kernel, facts["kernels"]),
+        _liberties(facts),
+        *(_guards(facts["guards"], holds) for holds in _GUARD_TITLES),
+    ]
+    return "\n\n".join(filter(None, map("\n".join, sections)))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _listing(title: str, items: Iterable[str]) -> list[str]:
+    """Lines break between the items alone."""
+    unbroken = ", ".join(item.replace(" ", "\0") for item in items)
+    lines = textwrap.wrap(
+        f"{title}: {unbroken}" if unbroken else title,
+        _WIDTH,
+        subsequent_indent="    ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return [line.replace("\0", " ") for line in lines]
+
+
+def _summary(facts: Facts) -> Iterator[str]:
+    subject = f"{facts['function']} ({facts['file']}:{facts['line']}) runs"
+    if facts["ordered_because"]:
+        yield from (f"{subject} in order on the CPU", f"because {facts['ordered_because']}")
+    else:
+        yield f"{subject} on {facts['target']} in {_counted(len(facts['kernels']), 'kernel')}"
+    yield from facts["notes"]
+
+
+def _loops(facts: Facts) -> Iterator[str]:
+    if facts["loops"]:
+        yield "Loops"
+    for loop in facts["loops"]:
+        indent = "  " * loop["depth"]
+        unnamed = "while" if re.match(r"while\b", loop["source"]) else "loop"
+        name = f"for {loop['variable']}" if loop["variable"] else unnamed
+        elsewhere = f" (in {loop['file']})" if loop["file"] != facts["file"] else ""
+        yield f"  line {loop['line']:<4} {indent}{name}{elsewhere}: {loop['fate']}"
+        for detail in (loop["reason"], loop["hint"] and f"hint: {loop['hint']}"):
+            if detail and detail != facts["ordered_because"]:
+                yield f"{'':14}{indent}{detail}"
+
+
+def _kernel(kernel: Facts) -> Iterator[str]:
+    lines = kernel["lines"]
+    source = f", for line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}" if lines else ""
+    yield f"Kernel {kernel['name']}: {kernel['strategy']}{source}"
+    yield from (f"  {note}" for note in kernel["notes"])
+    grid, block = (" x ".join(map(str, kernel[key])) for key in ("grid", "block"))
+    shared = f", {kernel['shared_bytes']} bytes of shared memory" if kernel["shared_bytes"] else ""
+    yield f"  grid {grid}, block {block}{shared}"
+    named = [each for each in kernel["params"] if not re.search(r"\.(shape|strides)\[", each["name"])]
+    items = [f"{each['name']}: {each['type']}" for each in named]
+    if count := len(kernel["params"]) - len(named):
+        items.append(f"{count} of the arrays' extents and strides")
+    yield from _listing("  parameters", items)
+
+
+def _liberties(facts: Facts) -> Iterator[str]:
+    for key, title in _LISTS.items():
+        if facts[key]:
+            yield from _listing(title, facts[key])
+    if not facts["repeatable"]:
+        yield "Atomic float updates may round differently from one run to the next."
+
+
+def _guards(guards: list[Facts], holds: bool) -> Iterator[str]:
+    by_reason: dict[str, list[str]] = defaultdict(list)
+    for guard in guards:
+        if guard["holds"] is holds:
+            by_reason[guard["reason"]].append(guard["condition"])
+    if by_reason:
+        yield _GUARD_TITLES[holds]
+    for reason, conditions in by_reason.items():
+        brief = [each for each in conditions if len(each) <= _LONGEST_CONDITION]
+        if brief and len(brief) < len(conditions):
+            brief.append("...")
+        yield from _listing(f"  {reason}", brief)
