@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from polyacc.ir import Apply, Cast, Checked, Expr, Function, Op, Subscript, source_name, walk
+from polyacc.ir import INDEX, Apply, Cast, Checked, Expr, Function, Op, Subscript, source_name, walk
 from polyacc.ir.printer import format_expr
 
 #: An identifier that is not called.
@@ -29,13 +29,15 @@ class UserNames:
 
 
 def spelled(expr: Expr) -> str:
-    """Leaves out checks and conversions between integers."""
+    """Leaves out checks and the widening of integers."""
 
     def rule(node: Expr) -> Expr:
         match node:
             case Subscript(inner) | Checked(inner):
                 return inner
-            case Cast(inner, type) if type.is_integer and inner.type.is_integer:
+            case Cast(inner, type) if (
+                type.is_integer and inner.type.is_integer and (type.bits >= min(inner.type.bits, INDEX.bits))
+            ):
                 return inner
             case Apply(op) if op in _PLAINER:
                 return replace(node, op=_PLAINER[op])

@@ -136,8 +136,11 @@ class _Propagation:
                 return ()
             case Allocate(array):
                 shape, strides = (tuple(map(change, entries)) for entries in (array.shape, array.strides))
-                if in_loop and not all(map(self._witness.is_static, shape)):
-                    raise Unmodelled(f"the size of the local array at line {stmt.position.line} varies")
+                if not all(map(self._witness.is_static, shape)):
+                    if in_loop:
+                        raise Unmodelled(f"the size of the local array at line {stmt.position.line} varies")
+                    # Only the variables that the front end chose keep their values while the array lives.
+                    shape, strides = array.shape, array.strides
                 self._arrays[array] = replace(array, shape=shape, strides=strides)
                 _forget(known, {array})
                 return (replace(stmt, array=self._arrays[array]),)

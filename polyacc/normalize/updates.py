@@ -154,11 +154,12 @@ def _may_accumulate_in(wide: Type, narrow: Type) -> bool:
 
 def _as_operation(value: Expr, old: Expr) -> Expr:
     """A choice that spells a minimum, a maximum, an `and` or an `or`, as that operation."""
+    if isinstance(value, Select) and value.type is Type.BOOL and old in walk.operands(value):
+        first, then, otherwise = walk.operands(value)
+        for op, settled, second in ((Op.AND, otherwise, then), (Op.OR, then, otherwise)):
+            if settled in (first, build.const(op is Op.OR, Type.BOOL)) and not walk.can_fault(second):
+                return Apply(op, (first, second), Type.BOOL)
     match value:
-        case Select(first, second, build.FALSE) if old in (first, second) and not walk.can_fault(second):
-            return Apply(Op.AND, (first, second), Type.BOOL)
-        case Select(first, build.TRUE, second) if old in (first, second) and not walk.can_fault(second):
-            return Apply(Op.OR, (first, second), Type.BOOL)
         case Select(Apply(comparison, (left, right)), then, otherwise) if comparison in _CHOOSES_LEFT:
             op = _CHOOSES_LEFT[comparison]
             if value.type is not Type.BOOL and {then, otherwise} == {left, right}:
