@@ -41,7 +41,7 @@ class Surroundings:
         return self._watch(owner, name, functools.partial(getattr, owner, name, MISSING))
 
     def items(self, sequence: list[Any]) -> tuple[Any, ...]:
-        return self._watch(sequence, None, functools.partial(tuple, sequence))  # type: ignore[no-any-return]
+        return tuple(self._watch(sequence, None, functools.partial(tuple, sequence)))
 
     def _watch(self, owner: object, key: object, read: Callable[[], Any]) -> Any:
         # `read` keeps the owner alive, so its id stays its own.

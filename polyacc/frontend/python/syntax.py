@@ -12,11 +12,12 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
-from typing import Any
+from typing import Any, TypeAlias, TypeGuard
 
 from polyacc.frontend.python.values import Refusal
 from polyacc.ir import Position
 
+_FunctionNode: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _WITH_OPERAND = frozenset(
     {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare, dis.opmap["BINARY_OP"]}
 )
@@ -25,7 +26,7 @@ _WITH_OPERAND = frozenset(
 @dataclass(frozen=True)
 class Definition:
     code: CodeType
-    node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+    node: _FunctionNode
     lines: list[str]
 
     @functools.cached_property
@@ -61,7 +62,7 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
         # pytest rewrites the assertions in test modules.
         rewritten = "@pytest_ar" in code.co_names
         if nodes and twins and (rewritten or _fingerprint(twins[0]) == _fingerprint(code)):
-            return Definition(code, nodes[0], re.split(r"\r\n|\r|\n", text))  # type: ignore[arg-type]
+            return Definition(code, nodes[0], re.split(r"\r\n|\r|\n", text))
     if found_text:
         raise Refusal(f"the source of `{code.co_name}` has changed since it was loaded", "reload its module")
     raise Refusal(
@@ -88,7 +89,7 @@ def _parse(text: str) -> tuple[ast.AST, CodeType] | None:
         return None
 
 
-def _starts(node: ast.AST, code: CodeType) -> bool:
+def _starts(node: ast.AST, code: CodeType) -> TypeGuard[_FunctionNode]:
     if isinstance(node, ast.Lambda):
         return (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno)
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 
 from polyacc.frontend.python.context import Bindings, Context, Edge, PathEnds
 from polyacc.frontend.python.conversions import TAG, cast, convert, narrowest
@@ -31,6 +30,7 @@ from polyacc.frontend.python.values import (
     Unbound,
     Value,
     View,
+    as_number,
 )
 from polyacc.frontend.python.views import map_view
 from polyacc.ir import INDEX, Apply, Assign, Cast, Const, Expr, If, Op, Select, Stmt, Type, Var, build, walk
@@ -58,7 +58,7 @@ def map_exprs(value: Value, change: Callable[[Expr], Expr]) -> Value:
                 )
             return Mixed(value.kind, carrier, change(value.tag), tuple(cases))
         case MaybeBound(number, flag):
-            return replace(value, value=map_exprs(number, change), flag=change(flag))  # type: ignore[arg-type]
+            return MaybeBound(as_number(map_exprs(number, change)), change(flag))
         case View():
             return map_view(value, change)
         case Slice(start, stop, step):
@@ -278,9 +278,10 @@ class _Meeting:
             return tuple(self.unite(f"{name}[{number}]", column) for number, column in enumerate(columns))
         numbers = [value for value in bound if isinstance(value, Scalar | Mixed)]
         if len(numbers) == len(bound):
-            place: Number | MaybeBound = _place(cx, name, numbers)
+            number = _place(cx, name, numbers)
+            place: Value = number
             if any(isinstance(value, MaybeBound | Unbound) for value in values):
-                place = MaybeBound(place, _tag(cx, name, "bound"))  # type: ignore[arg-type]
+                place = MaybeBound(number, _tag(cx, name, "bound"))
             for moves, value in zip(self.moves, values, strict=True):
                 moves.extend(_moves(cx, name, value, place))
             return place
