@@ -27,13 +27,13 @@ def jit(
     exact: bool = ...,
     strict: bool = ...,
     ftz: bool = ...,
-    **switches: bool,
+    **switches: Any,
 ) -> JitFunction: ...
 
 
 @overload
 def jit(
-    *, target: Request = ..., exact: bool = ..., strict: bool = ..., ftz: bool = ..., **switches: bool
+    *, target: Request = ..., exact: bool = ..., strict: bool = ..., ftz: bool = ..., **switches: Any
 ) -> Callable[[Callable[..., Any]], JitFunction]: ...
 
 
@@ -45,7 +45,7 @@ def jit(
     exact: bool = False,
     strict: bool = False,
     ftz: bool = False,
-    **switches: bool,
+    **switches: Any,
 ) -> JitFunction | Callable[[Callable[..., Any]], JitFunction]:
     """Compiles a function of plain loops when it is first called. Use it as `@jit` or `@jit(...)`.
 
@@ -76,7 +76,7 @@ def load(
     exact: bool = False,
     strict: bool = False,
     ftz: bool = False,
-    **switches: bool,
+    **switches: Any,
 ) -> LoadedFile:
     """Reads a C file. Its functions and file-scope variables are attributes of the result.
 
@@ -137,12 +137,10 @@ class LoadedFile:
 
 
 #: The keywords for work on polyacc itself, each of which sets the field of Settings after its underscore.
-_SWITCHES = ("_checked", "_tiny_tiles", "_ordered", "_debug")
+_SWITCHES = ("_checked", "_tiny_tiles", "_ordered", "_debug", "_arch")
 
 
-def _settings(
-    target: Request, exact: bool, strict: bool, ftz: bool, switches: Mapping[str, bool]
-) -> Settings:
+def _settings(target: Request, exact: bool, strict: bool, ftz: bool, switches: Mapping[str, Any]) -> Settings:
     for name in switches:
         if name not in _SWITCHES:
             raise TypeError(f"unknown option {name!r}: the options are target, exact, strict and ftz")

@@ -26,6 +26,8 @@ class Settings:
     #: The simulator checks every access and barrier.
     checked: bool = False
     tiny_tiles: bool = False
+    #: The GPU that the simulator stands for, if not the default.
+    arch: str | None = None
     #: Raise the compiler's own failures, which ordered code otherwise covers for.
     debug: bool = False
 

@@ -43,6 +43,8 @@ RUNTIME = {
     "close_threads": _signature("void", "ptr", "ptr"),
     "observe": _signature("i1", "ptr", "i64", "i64", "i64"),
     "observe_access": _signature("i1", "ptr", "i64", "i64", "i1"),
+    "begin_copy": _signature("void", "ptr", "ptr", "ptr", "ptr", "i64", "i64", "i64"),
+    "await_copies": _signature("void", "ptr", "ptr", "i64"),
 }
 
 C_LIBRARY = {
@@ -108,7 +110,7 @@ CALL = (
     # The entry of each kernel; `cuLaunchKernel` or the thread pool; the CUDA stream.
     *("kernels", "launcher", "stream"),
     # The launch in progress. `stopped` is the status with which a simulated kernel gave up.
-    *("kernel", *GRID, *BLOCK, "parameters", "parameter_bytes", "stopped"),
+    *("kernel", *GRID, *BLOCK, "parameters", "parameter_bytes", "dynamic_shared_bytes", "stopped"),
     *("launches", "max_threads"),
     # The way back into the interpreter, and the exception that came from it.
     *("handler", "thread_state", "last_poll", "exception_type", "exception", "traceback"),
@@ -116,11 +118,23 @@ CALL = (
     *("trace", "traced", "bounds"),
 )
 
+#: Room for the registers that a lane gives to a matrix instruction.
+FRAGMENT_WORDS = 6
+
 #: A simulated thread that is a coroutine. `offered` and `received` are a shuffle's values, of two words.
 THREAD = (
     *("call", "number", "frame", "coroutine", "state", "observed"),
     *("lanes", "partner", "offered", "offered_high", "received", "received_high"),
+    *("copies_begun", "copies_landed", "copy_groups"),
+    # Two areas, and the offset of the one in use.
+    *("fragment_area", *(f"fragment_{word}" for word in range(2 * FRAGMENT_WORDS))),
 )
+
+#: A simulated thread's asynchronous copy that has not landed. The site is negative where nothing watches.
+COPY = ("destination", "copied_bytes", "group", "landing_site", "landing_offset", "data", "data_high")
+COPY_WORDS = len(COPY)
+#: With more than this in flight, a thread's oldest copy lands early.
+PENDING_COPIES = 128
 
 
 class Status(IntEnum):

@@ -8,6 +8,7 @@ from typing import Literal
 
 from polyacc.ir import Array, Fault, Position, Type, Var
 from polyacc.ir.layout import Layout
+from polyacc.ir.program import MAX_STATIC_SHARED_BYTES
 from polyacc.options import Target
 
 Space = Literal["global", "shared", "private", "table"]
@@ -30,6 +31,10 @@ class Action(IntEnum):
     BLOCK_BARRIER = 4
     WARP_BARRIER = 5
     SHUFFLE = 6
+    MATRIX = 7
+    #: The two ends of an asynchronous copy, at its destination.
+    BEGIN_COPY = 8
+    LAND_COPY = 9
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,9 +70,13 @@ class KernelCode:
     #: One slot for each parameter, then one for the fault record's address if any kernel can fault.
     layout: Layout
     max_threads: int
-    #: Declared statically: a launch asks for no more.
     shared_bytes: int
     sites: tuple[Site, ...] = ()
+
+    @property
+    def dynamic_shared_bytes(self) -> int:
+        """What a launch asks for, and the driver must first be told to allow."""
+        return self.shared_bytes if self.shared_bytes > MAX_STATIC_SHARED_BYTES else 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -308,9 +308,12 @@ class _HostEmitter(Emitter):
         number, kernel = self._kernels[launch.kernel]
         sizes = [self.expression(size) for size in (*launch.grid, *launch.block)]
         fields = dict(zip((*abi.GRID, *abi.BLOCK), sizes, strict=True))
-        for name, value in (
-            fields | {"kernel": str(number), "parameter_bytes": str(kernel.layout.size)}
-        ).items():
+        fields |= {
+            "kernel": str(number),
+            "parameter_bytes": str(kernel.layout.size),
+            "dynamic_shared_bytes": str(kernel.dynamic_shared_bytes),
+        }
+        for name, value in fields.items():
             builder.do(f"store i64 {value}, ptr {call}->{name}")
         builder.do(f"store ptr {self._parameters}, ptr {call}->parameters")
         hidden = (abi.FAULT_RECORD,) if self._kernels_can_fault else ()

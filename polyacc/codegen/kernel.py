@@ -6,6 +6,7 @@ from polyacc import ir
 from polyacc.codegen import abi
 from polyacc.codegen.code import Action, Region
 from polyacc.codegen.emitter import Address, Emitter, Memory, Module
+from polyacc.devices import Device, device_of
 from polyacc.ir import Op, walk
 from polyacc.ir.layout import constant_bytes, shared_layout
 from polyacc.ir.verify import InvalidIR
@@ -13,6 +14,7 @@ from polyacc.ir.verify import InvalidIR
 #: CUDA's limit on the local memory of a thread.
 _MAX_PRIVATE_BYTES = 512 * 1024
 _LOCKS = 256
+_SINCE_SM_80 = ir.CopyAsync | ir.CommitCopies | ir.AwaitCopies | ir.LoadMatrices | ir.MatrixMultiply
 _NATIVE_ATOMICS = {Op.ADD: "add", Op.AND: "and", Op.OR: "or", Op.XOR: "xor", Op.MIN: "min", Op.MAX: "max"}
 
 
@@ -28,6 +30,15 @@ def _synchronises(kernel: ir.Kernel) -> bool:
     )
 
 
+def _fits(kernel: ir.Kernel, device: Device) -> bool:
+    """LLVM ends the process on an instruction that the chip lacks."""
+    return shared_layout(kernel.shared).size <= device.shared_bytes and all(
+        device.has(stmt.shape) if isinstance(stmt, ir.MatrixMultiply) else device.copies_asynchronously
+        for stmt in walk.statements(kernel.body)
+        if isinstance(stmt, _SINCE_SM_80)
+    )
+
+
 class KernelEmitter(Emitter):
     """Emits the code of one thread. A target adds where it is in the grid, and how it meets the others."""
 
@@ -36,6 +47,8 @@ class KernelEmitter(Emitter):
 
     def __init__(self, module: Module, kernel: ir.Kernel, has_fault_record: bool) -> None:
         super().__init__(module, in_kernel=True)
+        if not _fits(kernel, device_of(module.options.arch)):
+            raise InvalidIR(f"{kernel.name} needs more than {module.options.arch} has")
         self.kernel = kernel
         self.parameters = (*kernel.parameters, abi.FAULT_RECORD) if has_fault_record else kernel.parameters
         self._private_bytes = 0

@@ -6,16 +6,18 @@ import re
 
 from polyacc import ir
 from polyacc.codegen import abi, llvm
-from polyacc.codegen.code import Region, Space
+from polyacc.codegen.code import Action, Region, Space
 from polyacc.codegen.emitter import Address
 from polyacc.codegen.kernel import KernelEmitter
 from polyacc.codegen.toolkit import find_libdevice
+from polyacc.devices import DEVICES
 from polyacc.ir import Op, Type
-from polyacc.ir.layout import PACK_BYTES
+from polyacc.ir.layout import PACK_BYTES, shared_layout
+from polyacc.ir.program import MAX_STATIC_SHARED_BYTES
 from polyacc.ir.verify import InvalidIR
 
 #: LLVM only warns about a name that it does not know, and then ends the process.
-ARCHITECTURES = tuple(f"sm_{number}" for number in (75, 80, 86, 87, 89, 90, 100, 103, 120, 121))
+ARCHITECTURES = tuple(DEVICES)
 
 _ADDRESS_SPACES = {
     "global": " addrspace(1)",
@@ -24,6 +26,14 @@ _ADDRESS_SPACES = {
     "private": "",
 }
 _REGISTERS = {"thread": "tid", "threads": "ntid", "block": "ctaid", "blocks": "nctaid"}
+#: For each type of element: the end of the matrix intrinsic's name, and the type of its registers.
+_MATRIX_SPELLINGS = {
+    Type.F64: ("f64", "double"),
+    Type.F16: ("f32.f32", "<2 x half>"),
+    Type.BF16: ("bf16", "i32"),
+    Type.I8: ("s8", "i32"),
+}
+_DYNAMIC_SHARED = "@dynamic_shared"
 _ENTRY_NAME = re.compile(r"[A-Za-z]\w*|_\w+", re.ASCII)
 #: From this size up, 2^-101, an addend gives the same sum whether or not subnormals are flushed.
 _SWAMPS_SUBNORMALS = "0x39A0000000000000"
@@ -53,6 +63,11 @@ class NvptxEmitter(KernelEmitter):
         return self.value(f"zext i32 {self.value(f'call i32 @{register}()')} to i64")
 
     def shared_pointer(self, region: Region) -> str:
+        if shared_layout(self.kernel.shared).size > MAX_STATIC_SHARED_BYTES:
+            self.module.include(
+                f"{_DYNAMIC_SHARED} = external addrspace(3) global [0 x i8], align {PACK_BYTES}"
+            )
+            return self.value(f"getelementptr i8, ptr addrspace(3) {_DYNAMIC_SHARED}, i64 {region.offset}")
         name = f"@shared.{len(self.module.parts)}"
         self.module.parts.append(
             f"{name} = internal addrspace(3) global [{region.size} x i8] undef, align {PACK_BYTES}"
@@ -100,6 +115,54 @@ class NvptxEmitter(KernelEmitter):
         self.native_atomic("fadd" if type.is_float else "add", type, addend, address)
         self.builder.enter(done)
 
+    def special_statement(self, stmt: ir.Stmt) -> None:
+        match stmt:
+            case ir.CopyAsync():
+                self._copy(stmt)
+            case ir.CommitCopies():
+                self.builder.do("call void @llvm.nvvm.cp.async.commit.group()")
+            case ir.AwaitCopies(spared):
+                self.builder.do(f"call void @llvm.nvvm.cp.async.wait.group(i32 {spared})")
+            case ir.LoadMatrices(targets, row, transposed):
+                address = f"ptr addrspace(3) {self.access(row, Action.READ).pointer}"
+                name = f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * transposed}.b16.p3"
+                self._assign_all(targets, name, [address])
+            case ir.MatrixMultiply():
+                self._multiply(stmt)
+            case _:
+                super().special_statement(stmt)
+
+    def _copy(self, stmt: ir.CopyAsync) -> None:
+        size, array = stmt.count * stmt.source.type.size, stmt.source.array
+        reads = self.expression(stmt.condition)
+        offset = self.offset(array, map(self.expression, stmt.source.indices), False)
+        # The address stays within the array even where no byte is read.
+        source = self.address(array, self.value(f"select i1 {reads}, i64 {offset}, i64 0"), False)
+        arguments = (
+            f"ptr addrspace(3) {self.access(stmt.target, Action.WRITE).pointer}",
+            f"ptr addrspace(1) {source.pointer}",
+            f"i32 {self.value(f'select i1 {reads}, i32 {size}, i32 0')}",
+        )
+        # Only the widest copy can bypass the first-level cache.
+        name = f"cp.async.{'cg' if size == PACK_BYTES else 'ca'}.shared.global.{size}.s"
+        self.builder.do(f"call void @llvm.nvvm.{name}({', '.join(arguments)})")
+
+    def _multiply(self, stmt: ir.MatrixMultiply) -> None:
+        shape, type = stmt.shape, self.scalars.type
+        suffix, register = _MATRIX_SPELLINGS[shape.element]
+        arguments = [
+            f"{register} {self.value(f'bitcast {type(part.type)} {self.expression(part)} to {register}')}"
+            for part in (*stmt.a, *stmt.b)
+        ]
+        arguments += [f"{type(each.type)} {self.expression(each)}" for each in stmt.sums]
+        self._assign_all(stmt.sums, f"mma.{shape}.row.col.{suffix}", arguments)
+
+    def _assign_all(self, targets: tuple[ir.Var, ...], intrinsic: str, arguments: list[str]) -> None:
+        record = f"{{{', '.join(self.scalars.type(target.type) for target in targets)}}}"
+        results = self.value(f"call {record} @llvm.nvvm.{intrinsic}({', '.join(arguments)})")
+        for place, target in enumerate(targets):
+            self.assign(target, self.value(f"extractvalue {record} {results}, {place}"))
+
     def define(self, number: int, may_overlap: bool) -> None:
         kernel = self.kernel
         if not _ENTRY_NAME.fullmatch(kernel.name) or kernel.name.startswith("__nv"):
@@ -117,14 +180,8 @@ class NvptxEmitter(KernelEmitter):
         )
 
 
-def check_architecture(arch: str) -> None:
-    if arch not in ARCHITECTURES:
-        raise ValueError(f"unknown GPU architecture {arch!r}: choose from {', '.join(ARCHITECTURES)}")
-
-
 def compile_to_ptx(text: str, arch: str) -> tuple[str, str]:
     """The optimised LLVM IR, and the PTX."""
-    check_architecture(arch)
     with llvm.parsed(text, llvm.gpu(arch)) as unit:
         if any(name in abi.LIBDEVICE for name in unit.undefined_functions()):
             unit.link_library(_libdevice())

@@ -2,29 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from polyacc import ir
-from polyacc.codegen import abi
+from polyacc.codegen import abi, fragments
 from polyacc.codegen.abi import Event, ThreadState
 from polyacc.codegen.code import Action, Instrumentation
 from polyacc.codegen.cpu import CpuEmitter, each_block
 from polyacc.codegen.emitter import Address, Module
 from polyacc.codegen.text import Builder
 from polyacc.ir import walk
+from polyacc.ir.layout import PACK_BYTES
 from polyacc.ir.program import WARP_SIZE
 
 #: A watched thread gives way after this many accesses. That keeps the lanes of a warp close, so the
 #: counters need to remember only their latest accesses.
 _TURN = 128
+_NEEDS_A_RECORD = (
+    ir.Barrier
+    | ir.Shuffle
+    | ir.CopyAsync
+    | ir.CommitCopies
+    | ir.AwaitCopies
+    | ir.LoadMatrices
+    | ir.MatrixMultiply
+)
 
 
 class SimulatedEmitter(CpuEmitter):
     def __init__(self, module: Module, kernel: ir.Kernel, has_fault_record: bool) -> None:
         super().__init__(module, kernel, has_fault_record)
         self._is_watched = module.instrumentation is not Instrumentation.NONE
-        meets = any(isinstance(stmt, ir.Barrier | ir.Shuffle) for stmt in walk.statements(kernel.body))
+        meets = any(isinstance(stmt, _NEEDS_A_RECORD) for stmt in walk.statements(kernel.body))
         self._is_coroutine = meets or self._is_watched
         self._suspended = self.builder.label("suspended")
 
@@ -40,6 +51,8 @@ class SimulatedEmitter(CpuEmitter):
             coroutine = self.value(f"call ptr @llvm.coro.begin(token {identity}, ptr {frame})")
             builder.do(f"store ptr {coroutine}, ptr {self.thread}->coroutine")
             self._suspend(ThreadState.READY)
+            for name in ("copies_begun", "copies_landed", "fragment_area"):
+                builder.do(f"store i64 0, ptr {self.thread}->{name}")
             builder.initialise_here()
             declared = self.thread_body(may_overlap)
             builder.do(f"store i64 {ThreadState.DONE}, ptr {self.thread}->state")
@@ -93,6 +106,81 @@ class SimulatedEmitter(CpuEmitter):
         self.builder.do(f"store i64 {partner}, ptr {self.thread}->partner")
         self._observe(action, self.value(f"or i64 {mask}, {self.value(f'shl i64 {partner}, {WARP_SIZE}')}"))
         self._suspend(ThreadState.AT_WARP_BARRIER)
+
+    # Asynchronous copies and matrix instructions
+
+    def special_statement(self, stmt: ir.Stmt) -> None:
+        match stmt:
+            case ir.CopyAsync():
+                self._copy(stmt)
+            case ir.CommitCopies():
+                groups = self.value(f"load i64, ptr {self.thread}->copy_groups")
+                self.builder.do(
+                    f"store i64 {self.value(f'add i64 {groups}, 1')}, ptr {self.thread}->copy_groups"
+                )
+            case ir.AwaitCopies(spared):
+                self.builder.call("await_copies", self.thread, self._copies, spared)
+            case ir.LoadMatrices(targets, row, transposed):
+                address = self.access(row, Action.READ, PACK_BYTES // row.type.size)
+                function = fragments.loading_function(self.module, transposed)
+                self._exchange(function, "i128", [self.value(f"load i128, {address.operand}")], targets, ())
+            case ir.MatrixMultiply(shape, sums, a, b):
+                function = fragments.product_function(self.module, shape)
+                offered = [self.expression(part) for part in (*a, *b)]
+                self._exchange(function, self.scalars.type(shape.register), offered, sums, sums)
+            case _:
+                super().special_statement(stmt)
+
+    @functools.cached_property
+    def _copies(self) -> str:
+        size = abi.PENDING_COPIES * abi.COPY_WORDS * abi.WORD_BYTES
+        return self.builder.stack_bytes("copies", size, zeroed=False)
+
+    @functools.cached_property
+    def _results(self) -> str:
+        return self.builder.stack_bytes("results", abi.FRAGMENT_WORDS * abi.WORD_BYTES, zeroed=False)
+
+    def _copy(self, stmt: ir.CopyAsync) -> None:
+        builder, size = self.builder, stmt.count * stmt.source.type.size
+        source = builder.stack_slot("source", "ptr")
+        builder.do(f"store ptr null, ptr {source}")
+        with builder.when(self.expression(stmt.condition)):
+            builder.do(f"store ptr {self.access(stmt.source, Action.READ, stmt.count).pointer}, ptr {source}")
+        target, (start, region) = (
+            self.access(stmt.target, Action.BEGIN_COPY, stmt.count),
+            self.memory(stmt.target.array),
+        )
+        numbers = (self.value(f"ptrtoint ptr {pointer} to i64") for pointer in (target.pointer, start))
+        offset = self.value(f"sub i64 {', '.join(numbers)}")
+        site = self.site(Action.LAND_COPY, region, size) if self._is_watched else -1
+        read = self.value(f"load ptr, ptr {source}")
+        builder.call("begin_copy", self.thread, self._copies, target.pointer, read, size, site, offset)
+
+    def _exchange(
+        self, function: str, type: str, offered: list[str], targets: Sequence[ir.Var], given: Sequence[ir.Var]
+    ) -> None:
+        """Meets the whole warp, and has a function of `fragments` make the targets, starting from `given`."""
+        builder, thread, result = self.builder, self.thread, self.scalars.type(targets[0].type)
+
+        def area(offset: str) -> str:
+            return self.value(f"getelementptr i8, ptr {thread}->fragment_0, i64 {offset}")
+
+        def slot(type: str, start: str, place: int) -> str:
+            return f"ptr {self.value(f'getelementptr {type}, ptr {start}, i64 {place}')}, align 1"
+
+        last = self.value(f"load i64, ptr {thread}->fragment_area")
+        other = self.value(f"xor i64 {last}, {abi.FRAGMENT_WORDS * abi.WORD_BYTES}")
+        builder.do(f"store i64 {other}, ptr {thread}->fragment_area")
+        for place, value in enumerate(offered):
+            builder.do(f"store {type} {value}, {slot(type, area(other), place)}")
+        self._meet_lanes(Action.MATRIX, "0", "-1")
+        for place, variable in enumerate(given):
+            builder.do(f"store {result} {self.expression(variable)}, {slot(result, self._results, place)}")
+        lane = self.value(f"urem i64 {self.value(f'load i64, ptr {thread}->number')}, {WARP_SIZE}")
+        own = area(self.value(f"load i64, ptr {thread}->fragment_area"))
+        builder.do(f"call void {function}(ptr {own}, i64 {lane}, ptr {self._results})")
+        for place, target in enumerate(targets):
+            self.assign(target, self.value(f"load {result}, {slot(result, self._results, place)}"))
 
     # Instrumentation
 

@@ -176,7 +176,9 @@ def complete(parts: Iterable[str], *records: tuple[str, ...], constants: Mapping
         path = match[1]
         return str(constants[path] if path in constants else functools.reduce(getattr, path.split("."), abi))
 
-    return _CONSTANT.sub(constant, _address_fields("\n".join(texts), (abi.CALL, abi.THREAD, *records)))
+    return _CONSTANT.sub(
+        constant, _address_fields("\n".join(texts), (abi.CALL, abi.THREAD, abi.COPY, *records))
+    )
 
 
 def _address_fields(text: str, records: Iterable[tuple[str, ...]]) -> str:

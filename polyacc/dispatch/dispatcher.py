@@ -44,6 +44,8 @@ class Dispatcher:
     def options_for(self, target: Target, arch: str | None = None) -> Options:
         settings = self.settings
         options = Options(target, exact=settings.exact, ftz=settings.ftz, tiny_tiles=settings.tiny_tiles)
+        if arch is None and target == "sim":
+            arch = settings.arch
         if arch is None and target == "cuda" and (gpu := cuda.find_device()):
             arch = gpu.arch
         return options if arch is None else replace(options, arch=arch)

@@ -54,10 +54,18 @@ class Build:
             with compiler_lock:
                 if instrumentation not in self._loaded:
                     code = self.code(instrumentation)
-                    names = [kernel.name for kernel in code.kernels]
-                    module = open_device().load(code.ptx, names) if code.target == "cuda" else None
+                    module = _load_kernels(code) if code.target == "cuda" else None
                     self._loaded[instrumentation] = Executable(code), module
         return self._loaded[instrumentation]
+
+
+def _load_kernels(code: Code) -> Module:
+    gpu = open_device()
+    module = gpu.load(code.ptx, [kernel.name for kernel in code.kernels])
+    for kernel, function in zip(code.kernels, module.functions, strict=True):
+        if kernel.dynamic_shared_bytes:
+            gpu.allow_shared_memory(function, kernel.dynamic_shared_bytes)
+    return module
 
 
 class Variants:

@@ -115,6 +115,19 @@ def _lines(stmt: s.Stmt) -> Iterator[str]:
             yield f"barrier({'' if lanes is None else format_expr(lanes)})"
         case s.Shuffle(target, value, distance, lanes):
             yield f"{target.name} = shuffle_xor({_listed((value, distance, lanes))})"
+        case s.CopyAsync(target, source, count, condition):
+            unless = (
+                "" if isinstance(condition, e.Const) and condition.value else f" if {format_expr(condition)}"
+            )
+            yield f"copy_async({_listed((target, source))}{unless}, {count})"
+        case s.CommitCopies():
+            yield "commit_copies()"
+        case s.AwaitCopies(spared):
+            yield f"await_copies({spared})"
+        case s.LoadMatrices(targets, row, transposed):
+            yield f"{_listed(targets)} = {'transposed_' * transposed}matrices({format_expr(row)})"
+        case s.MatrixMultiply(shape, sums, a, b):
+            yield f"{_listed(sums)} += {shape}_{shape.element}([{_listed(a)}], [{_listed(b)}])"
         case s.Launch(kernel, grid, block):
             yield f"launch {kernel} grid=({_listed(grid)}) block=({_listed(block)})"
 

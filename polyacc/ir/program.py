@@ -11,7 +11,9 @@ WARP_SIZE = 32
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_BLOCK_THREADS = 1024
+#: A kernel with more has it all as dynamic shared memory, up to its device's limit.
 MAX_STATIC_SHARED_BYTES = 48 * 1024
+MAX_SHARED_BYTES = 227 * 1024
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from polyacc.ir.expressions import Array, Expr, Load, Place, Var
+from polyacc.ir.matrices import MatrixShape
 from polyacc.ir.operations import Op
 from polyacc.ir.source import NOWHERE, Fault, Position
 
@@ -132,6 +133,54 @@ class Shuffle(_Located):
 
 
 @dataclass(frozen=True, slots=True)
+class CopyAsync(_Located):
+    """Starts to copy `count` neighbours, 4, 8 or 16 aligned bytes, from a global array to a shared one.
+
+    Unless `condition` holds it reads nothing and writes zeros. The target is undefined until it is awaited.
+    """
+
+    target: Load
+    source: Load
+    count: int
+    condition: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class CommitCopies(_Located):
+    """Makes a group, which may be empty, of the copies that this thread has started since the last."""
+
+
+@dataclass(frozen=True, slots=True)
+class AwaitCopies(_Located):
+    """Waits for this thread's groups of copies, but for the latest `spared`."""
+
+    spared: int
+
+
+@dataclass(frozen=True, slots=True)
+class LoadMatrices(_Located):
+    """A whole warp reads four matrices of 8 x 8 half words from a shared array, one into each uint32.
+
+    Lane `8 * m + r` names row `r` of matrix `m`: 16 aligned bytes. Lane `4 * g + t` gets the half words
+    `2 * t` and `2 * t + 1` of each matrix's row `g`, or with `transposed` of its column `g`.
+    """
+
+    targets: tuple[Var, ...]
+    row: Load
+    transposed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class MatrixMultiply(_Located):
+    """A whole warp adds the product of two matrices to a third. Each lane gives the parts that it holds."""
+
+    shape: MatrixShape
+    sums: tuple[Var, ...]
+    a: tuple[Expr, ...]
+    b: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Launch(_Located):
     """Runs a kernel on the host's variables and arrays that have its parameters' names.
 
@@ -157,6 +206,11 @@ Stmt: TypeAlias = (
     | StorePack
     | Barrier
     | Shuffle
+    | CopyAsync
+    | CommitCopies
+    | AwaitCopies
+    | LoadMatrices
+    | MatrixMultiply
     | Launch
 )
 Body: TypeAlias = tuple[Stmt, ...]

@@ -10,11 +10,24 @@ from polyacc.ir import statements as s
 from polyacc.ir import walk
 from polyacc.ir.function import Function
 from polyacc.ir.layout import PACK_BYTES, constant_bytes, shared_layout
+from polyacc.ir.matrices import LOADED_MATRICES
 from polyacc.ir.printer import format_body, format_expr
-from polyacc.ir.program import MAX_STATIC_SHARED_BYTES, Program
+from polyacc.ir.program import MAX_SHARED_BYTES, Program
 from polyacc.ir.types import INDEX, Type
 
-_KERNEL_ONLY = (s.LoadPack, s.StorePack, s.Barrier, s.Shuffle, e.Geometry, e.IsAligned)
+_KERNEL_ONLY = (
+    s.LoadPack,
+    s.StorePack,
+    s.Barrier,
+    s.Shuffle,
+    s.CopyAsync,
+    s.CommitCopies,
+    s.AwaitCopies,
+    s.LoadMatrices,
+    s.MatrixMultiply,
+    e.Geometry,
+    e.IsAligned,
+)
 
 
 class InvalidIR(AssertionError):
@@ -32,11 +45,21 @@ def verify_program(program: Program) -> None:
         _require(not isinstance(stmt, s.Launch) or stmt.kernel in kernels, "an unknown kernel", stmt)
     for kernel in program.kernels:
         _verify_code((*kernel.parameters, *kernel.shared), kernel.body, (s.Launch,))
-        if shared_layout(kernel.shared).size > MAX_STATIC_SHARED_BYTES:
+        if shared_layout(kernel.shared).size > MAX_SHARED_BYTES:
             raise InvalidIR(f"{kernel.name} has too much shared memory")
         for stmt in walk.statements(kernel.body):
             sized = not isinstance(stmt, s.Allocate) or constant_bytes(stmt.array) is not None
             _require(sized, "a private array whose shape is not constant", stmt)
+            _require(_spaces_are_right(stmt, kernel.shared), "an array in the wrong kind of memory", stmt)
+
+
+def _spaces_are_right(stmt: s.Stmt, shared: tuple[e.Array, ...]) -> bool:
+    match stmt:
+        case s.CopyAsync(target, source):
+            return target.array in shared and source.array not in shared
+        case s.LoadMatrices(_, row):
+            return row.array in shared
+    return True
 
 
 def _require(holds: bool, fault: str, stmt: s.Stmt) -> None:
@@ -136,6 +159,18 @@ def _statement_is_typed(stmt: s.Stmt) -> bool:
             return lanes is None or lanes.type is Type.U32
         case s.Shuffle(target, value, distance, lanes):
             return target.type is value.type and distance.type is INDEX and lanes.type is Type.U32
+        case s.CopyAsync(target, source, count, condition):
+            is_sized = count * source.type.size in (4, 8, PACK_BYTES)
+            return is_sized and target.type is source.type and condition.type is Type.BOOL
+        case s.LoadMatrices(targets):
+            return len(targets) == LOADED_MATRICES and _all_are(Type.U32, targets)
+        case s.MatrixMultiply(shape, sums, a, b):
+            places = (shape.sum_places, shape.a_places, shape.b_places)
+            return (
+                list(map(len, (sums, a, b))) == list(map(len, places))
+                and _all_are(shape.accumulator, sums)
+                and _all_are(shape.register, (*a, *b))
+            )
         case s.Allocate() | s.Launch():
             return _all_are(INDEX, walk.inputs(stmt))
     return True

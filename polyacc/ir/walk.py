@@ -27,10 +27,13 @@ from polyacc.ir.statements import (
     Block,
     Body,
     Check,
+    CopyAsync,
     For,
     If,
     Launch,
+    LoadMatrices,
     LoadPack,
+    MatrixMultiply,
     Shuffle,
     Stmt,
     StorePack,
@@ -98,10 +101,12 @@ def rewrite(expr: Expr, rule: Rewrite) -> Expr:
 def targets(stmt: Stmt) -> tuple[Place, ...]:
     """What the statement itself writes, a loop's counter aside."""
     match stmt:
-        case Assign() | Update() | Shuffle():
+        case Assign() | Update() | Shuffle() | CopyAsync():
             return (stmt.target,)
-        case LoadPack():
+        case LoadPack() | LoadMatrices():
             return stmt.targets
+        case MatrixMultiply():
+            return stmt.sums
         case StorePack():
             return (stmt.first,)
     return ()
@@ -128,6 +133,12 @@ def inputs(stmt: Stmt) -> tuple[Expr, ...]:
             return () if stmt.lanes is None else (stmt.lanes,)
         case Shuffle():
             return stmt.value, stmt.distance, stmt.lanes
+        case CopyAsync():
+            return stmt.source, stmt.condition, *stmt.target.indices
+        case LoadMatrices():
+            return (stmt.row,)
+        case MatrixMultiply():
+            return *stmt.a, *stmt.b, *stmt.sums
         case Launch():
             return *stmt.grid, *stmt.block
     return ()
@@ -139,6 +150,9 @@ def map_expressions(stmt: Stmt, change: Rewrite, target: Rewrite | None = None) 
     def place(written: Place) -> Place:
         return cast(Place, (target or change)(written))
 
+    def registers() -> tuple[Var, ...]:
+        return cast(tuple[Var, ...], tuple(map(place, targets(stmt))))
+
     match stmt:
         case Assign() | Update():
             return replace(stmt, value=change(stmt.value), target=place(stmt.target))
@@ -147,8 +161,7 @@ def map_expressions(stmt: Stmt, change: Rewrite, target: Rewrite | None = None) 
         case For():
             return replace(stmt, start=change(stmt.start), stop=change(stmt.stop), step=change(stmt.step))
         case LoadPack():
-            written = cast(tuple[Var, ...], tuple(map(place, stmt.targets)))
-            return replace(stmt, targets=written, first=cast(Load, change(stmt.first)))
+            return replace(stmt, targets=registers(), first=cast(Load, change(stmt.first)))
         case StorePack():
             return replace(stmt, values=tuple(map(change, stmt.values)), first=cast(Load, place(stmt.first)))
         case Barrier() if stmt.lanes is not None:
@@ -156,6 +169,13 @@ def map_expressions(stmt: Stmt, change: Rewrite, target: Rewrite | None = None) 
         case Shuffle():
             value, distance, lanes = map(change, inputs(stmt))
             return Shuffle(cast(Var, place(stmt.target)), value, distance, lanes, position=stmt.position)
+        case CopyAsync():
+            into, source = cast(Load, place(stmt.target)), cast(Load, change(stmt.source))
+            return replace(stmt, target=into, source=source, condition=change(stmt.condition))
+        case LoadMatrices():
+            return replace(stmt, targets=registers(), row=cast(Load, change(stmt.row)))
+        case MatrixMultiply():
+            return replace(stmt, sums=registers(), a=tuple(map(change, stmt.a)), b=tuple(map(change, stmt.b)))
         case Launch():
             return replace(stmt, grid=tuple(map(change, stmt.grid)), block=tuple(map(change, stmt.block)))
     return stmt

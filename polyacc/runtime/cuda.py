@@ -83,6 +83,11 @@ class Gpu:
         module.functions = [int(self._call("cuModuleGetFunction", handle, name.encode())) for name in kernels]
         return module
 
+    def allow_shared_memory(self, function: int, size: int) -> None:
+        """Lets a kernel be launched with more than the 48 KB that any may have."""
+        attribute = self._driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self._call("cuFuncSetAttribute", function, attribute, size)
+
     def allocate(self, size: int) -> Allocation:
         self.activate()
         try:

@@ -74,7 +74,8 @@ def core_source() -> str:
 
 
 def scheduler_source() -> str:
-    return complete([read_source("polyacc.runtime.simulator", "scheduler.ll")], constants=_CONSTANTS)
+    parts = (read_source("polyacc.runtime.simulator", name) for name in ("scheduler.ll", "copies.ll"))
+    return complete(parts, constants=_CONSTANTS)
 
 
 _loaded: dict[str, Library] = {}

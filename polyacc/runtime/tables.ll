@@ -80,10 +80,11 @@ entry:
   %none = icmp eq i64 %size, 0
   %extra = select i1 %none, ptr null, ptr %options
   %stream = load ptr, ptr %call->stream
+  %shared = load i32, ptr %call->dynamic_shared_bytes
   %cuLaunchKernel = load ptr, ptr %call->launcher
   %result = call i32 %cuLaunchKernel(
       ptr %function, i32 %gx, i32 %gy, i32 %gz, i32 %bx, i32 %by, i32 %bz,
-      i32 0, ptr %stream, ptr null, ptr %extra)
+      i32 %shared, ptr %stream, ptr null, ptr %extra)
   %launched = icmp eq i32 %result, 0
   br i1 %launched, label %poll, label %failed
 poll:

@@ -36,6 +36,7 @@ class Launch:
     block: tuple
     stream: int
     parameters: bytes
+    shared_bytes: int = 0
 
 
 class Refusal(Exception):
@@ -65,6 +66,7 @@ def request(method):
 class StandInDriver:
     CUresult = Status
     CUjit_option = driver.CUjit_option
+    CUfunction_attribute = driver.CUfunction_attribute
     CUdevice_attribute = driver.CUdevice_attribute
 
     def __init__(self, capability=(9, 0), capacity=1 << 24):
@@ -80,6 +82,7 @@ class StandInDriver:
         self.bytes_in = self.bytes_out = 0
         self._handles = itertools.count(1)
         self._kernels = {}
+        self._shared_limits = {}
         self._launch_kernel = _LAUNCH_KERNEL(lambda *args: int(self.cuLaunchKernel(*args)[0]))
 
     @request
@@ -176,14 +179,24 @@ class StandInDriver:
         return driver.CUfunction(handle)
 
     @request
+    def cuFuncSetAttribute(self, function, attribute, value):
+        assert attribute.name == "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES"
+        self._shared_limits[function] = value
+
+    @request
     def cuLaunchKernel(self, function, *rest):
-        *sizes, _shared, stream, by_pointer, extra = rest
+        *sizes, shared, stream, by_pointer, extra = rest
         keys = [driver.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, driver.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, 0]
-        if by_pointer or extra[0:5:2] != keys or 0 in sizes:
+        if (
+            by_pointer
+            or extra[0:5:2] != keys
+            or 0 in sizes
+            or shared > self._shared_limits.get(function, 48 * 1024)
+        ):
             raise Refusal(Status.CUDA_ERROR_INVALID_VALUE)
         parameters = ctypes.string_at(extra[1], ctypes.c_size_t.from_address(extra[3]).value)
         self.launches.append(
-            Launch(self._kernels[function], tuple(sizes[:3]), tuple(sizes[3:]), stream, parameters)
+            Launch(self._kernels[function], tuple(sizes[:3]), tuple(sizes[3:]), stream, parameters, shared)
         )
 
     def _inside(self, address, size):

@@ -95,7 +95,7 @@ class Checker:
             shared_flags + kernel.shared_bytes,
         )
 
-        changed = {site.region for site in kernel.sites if site.action in (Action.WRITE, Action.ATOMIC)}
+        changed = {site.region for site in kernel.sites if site.size and site.action is not Action.READ}
         columns: dict[Region, tuple[int, int, int, int]] = {}
         rows = 0
         for region in dict.fromkeys(site.region for site in kernel.sites if site.region):

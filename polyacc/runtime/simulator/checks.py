@@ -85,6 +85,11 @@ def _report_other(state: Any, site: int, thread: int, block: int) -> None:
         state[OTHER_BLOCK] = block
 
 
+def _writes(action: int) -> bool:
+    """An asynchronous copy may land at any time from its start to its wait, so both count as writes."""
+    return bool(action != t.READ and action != t.ATOMIC)
+
+
 def _access(
     sites: Any, state: Any, written: Any, history: Any, known: Any, site: int, thread: int, offset: int
 ) -> None:
@@ -100,8 +105,8 @@ def _access(
         if rows != t.UNTRACKED:
             _compare_with_history(sites, state, history, known, rows + element, site, thread, byte)
         if flags != t.UNTRACKED:
-            if sites[site, t.ACTION] == t.WRITE:
-                written[flags + element] = 1
+            if _writes(sites[site, t.ACTION]):
+                written[flags + element] = int(sites[site, t.ACTION] != t.BEGIN_COPY)
             elif written[flags + element] == 0:
                 _report(state, UNINITIALISED, site, thread, byte)
         element += 1
@@ -124,12 +129,12 @@ def _compare_with_history(
 ) -> None:
     action = sites[site, t.ACTION]
     since = state[BLOCK_TIME] if sites[site, t.SPACE] == t.SHARED else state[LAUNCH_TIME]
-    replaced = LAST_WRITE if action == t.WRITE else OLDEST_USE
+    replaced = LAST_WRITE if _writes(action) else OLDEST_USE
     for slot in range(0, HISTORY_COLUMNS, 2):
         who = history[row, slot + 1]
         other, other_site = who % THREAD_RANGE, who // THREAD_RANGE % SITE_RANGE
         if _is_concurrent(state, known, since, history[row, slot], other, thread):
-            if action == t.WRITE or action != sites[other_site, t.ACTION]:
+            if _writes(action) or action != sites[other_site, t.ACTION]:
                 _report_other(state, other_site, other, who // (THREAD_RANGE * SITE_RANGE))
                 _report(state, RACE, site, thread, offset)
             elif slot == OLDEST_USE:
@@ -159,7 +164,7 @@ def _release_lanes(sites: Any, state: Any, known: Any, waiting: Any, first: int,
                     state, site, first + (partner if (mask >> lane) & 1 != 0 else lane), state[BLOCK]
                 )
                 _report(state, OUTSIDE_MASK, site, first + lane, 0)
-    if sites[site, t.ACTION] != t.SHUFFLE:
+    if sites[site, t.ACTION] == t.WARP_BARRIER:
         _share_knowledge(state, known, first, lanes)
     for lane in range(WARP_SIZE):
         if (lanes >> lane) & 1 != 0:

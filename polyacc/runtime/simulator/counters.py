@@ -37,7 +37,7 @@ def count_events(trace: Any, sites: Any, executions: Any, accesses: Any, totals:
             for other in range(sites.shape[0]):
                 for place in range(WARP_SIZE):
                     executions[other, place] = 0
-        elif event == t.AT_SITE and sites[site, t.SIZE] > 0 and sites[site, t.SPACE] != t.PRIVATE:
+        elif event == t.AT_SITE and _is_counted(sites, site):
             lane = trace[at, t.THREAD] % WARP_SIZE
             key = executions[site, lane] * sites.shape[0] + site
             executions[site, lane] += 1
@@ -54,6 +54,12 @@ def count_events(trace: Any, sites: Any, executions: Any, accesses: Any, totals:
                 last = address + sites[site, t.SIZE] - 1
                 for sector in range(address // SECTOR_BYTES, last // SECTOR_BYTES + 1):
                     totals[SECTORS] += _touch(accesses, row, sector)
+
+
+def _is_counted(sites: Any, site: int) -> bool:
+    """An asynchronous copy counts where it begins."""
+    is_access = sites[site, t.SIZE] > 0 and sites[site, t.ACTION] != t.LAND_COPY
+    return bool(is_access and sites[site, t.SPACE] != t.PRIVATE)
 
 
 def _touch(accesses: Any, row: int, item: int) -> int:

@@ -9,8 +9,19 @@ from polyacc.codegen.code import Action, Site
 from polyacc.runtime.outcome import KernelError
 from polyacc.runtime.simulator import checks
 
-_VERBS = {Action.READ: "reads", Action.WRITE: "writes", Action.ATOMIC: "atomically updates"}
-_MEETINGS = {Action.BLOCK_BARRIER: "barrier", Action.WARP_BARRIER: "warp barrier", Action.SHUFFLE: "shuffle"}
+_VERBS = {
+    Action.READ: "reads",
+    Action.WRITE: "writes",
+    Action.ATOMIC: "atomically updates",
+    Action.BEGIN_COPY: "starts a copy to",
+    Action.LAND_COPY: "awaits a copy to",
+}
+_MEETINGS = {
+    Action.BLOCK_BARRIER: "barrier",
+    Action.WARP_BARRIER: "warp barrier",
+    Action.SHUFFLE: "shuffle",
+    Action.MATRIX: "matrix instruction",
+}
 _HEADINGS = {
     checks.OUT_OF_BOUNDS: "out-of-bounds access",
     checks.MISALIGNED: "misaligned access",
