@@ -6,7 +6,6 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from polyacc.ir import Array, Type, Var
@@ -24,14 +23,21 @@ _FORMATS = {
     Type.U64: "Q",
     Type.BOOL: "?",
 }
-#: `struct` would raise where rounding overflows.
-_SHORT_FLOATS: dict[Type, Any] = {Type.F16: np.float16, Type.BF16: ml_dtypes.bfloat16, Type.F32: np.float32}
+
+
+def _short_float(type: Type) -> Any:
+    """NumPy's type. `struct` would raise where rounding overflows."""
+    if type is Type.BF16:
+        import ml_dtypes  # slow, and seldom needed
+
+        return ml_dtypes.bfloat16
+    return np.dtype(type.value)
 
 
 def _encoder(type: Type) -> Callable[[Any], bytes]:
     if type.is_integer:
         return lambda value: int(value).to_bytes(type.size, "little", signed=type.is_signed)
-    scalar = _SHORT_FLOATS[type]
+    scalar = _short_float(type)
 
     def encode(value: Any) -> bytes:
         if type is Type.F32 and abs(float(value)) < 2.0**127:
@@ -45,7 +51,7 @@ def _encoder(type: Type) -> Callable[[Any], bytes]:
 def _decode(data: bytes, type: Type) -> int | float:
     if type.is_integer:
         return int.from_bytes(data, "little", signed=type.is_signed)
-    return float(np.frombuffer(data, _SHORT_FLOATS[type])[0])
+    return float(np.frombuffer(data, _short_float(type))[0])
 
 
 class Packing:
