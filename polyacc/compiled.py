@@ -20,6 +20,15 @@ class Guard:
 
 
 @dataclass(frozen=True, slots=True)
+class Choice:
+    """A decision that changes only the speed. The user may pin it, and the tuner tries its candidates."""
+
+    name: str
+    value: int | str
+    candidates: tuple[int | str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Transfer:
     """An array parameter that the program touches."""
 
@@ -40,6 +49,7 @@ class Variant:
     #: Set where the program has no kernels: why nothing runs in parallel. Ordered code takes the call.
     serial_reason: str | None
     report: Report
+    choices: tuple[Choice, ...] = ()
 
     def accepts(self, values: Values) -> bool:
         return all(evaluate(guard.condition, values) for guard in self.guards)

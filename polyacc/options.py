@@ -21,3 +21,10 @@ class Options:
     ordered: bool = False
     #: Very small tiles, blocks and grids, so that tests meet every edge with small arrays.
     tiny_tiles: bool = False
+    #: Values for the choices that the compiler would otherwise make itself, by name.
+    pins: tuple[tuple[str, int | str], ...] = ()
+
+    @property
+    def block_threads(self) -> int:
+        """The threads of a block, in kernels that have no shape of their own."""
+        return 64 if self.tiny_tiles else 256

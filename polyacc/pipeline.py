@@ -39,7 +39,7 @@ def compile_variant(function: Function, values: Values, same: Mapping[str, str],
     """
     verify_function(function)
     for is_thorough in (True, False):
-        witness = Witness(function, values)
+        witness = Witness(function, values, options.pins)
         try:
             with budget():
                 variant = _compile(function, same, Scope(Forms(witness)), options, is_thorough)
@@ -67,7 +67,9 @@ def _compile(
     if not is_thorough:
         report = replace(report, notes=(f"It has a cheaper schedule, because {_OVER_BUDGET}.",))
     may_stop = may_stop_regardless_of_data(loops.function.body) or lowered.may_redo_in_order
-    return Variant(lowered.program, witness.guards, moved, may_stop, None, report)
+    return Variant(
+        lowered.program, witness.guards, moved, may_stop, None, report, tuple(witness.choices.values())
+    )
 
 
 def _without_checks(function: Function, same: Mapping[str, str], scope: Scope) -> Loops:

@@ -19,13 +19,16 @@ def describe_kernel(
     lines = {stmt.position.line for stmt in code if walk.targets(stmt)}.intersection(source_lines)
     around = [each for each in tree if isinstance(each, Sequential) and node in nodes(each)]
     if kernel.strategy == "combine" and isinstance(node, Parallel):
-        lines = {each.accesses[0].position.line for each in (*node.band.totals, *node.band.column_sums)}
+        lines = {each.accesses[0].position.line for each in node.band.deferred} or lines
         notes = ["combines the partial results of the kernel before it"]
     elif isinstance(node, Parallel):
         notes = [*_mapping(node), *_packs(kernel)]
         if node.band.totals:
             totals = ", ".join(updates_in_words(node.band.totals, names))
             notes.append(f"each thread keeps a partial result of {totals}")
+        if node.band.column_sums:
+            sums = ", ".join(updates_in_words(node.band.column_sums, names))
+            notes.append(f"each team keeps partial column sums of {sums}")
     else:
         notes = ["one thread"]
     if around:
@@ -56,16 +59,21 @@ def _mapping(node: Parallel) -> Iterator[str]:
         return ", ".join(_spelled(axis, group) for axis in axes)
 
     match node.mapping:
-        case Threads(axes):
+        case Threads(axes, transposes):
             places = zip((axes[:1], axes[1:2], axes[2:]), "xyz", strict=True)
             yield "; ".join(f"{spelled(*along)} on {name}" for along, name in places if along)
-        case Rows(axes, team):
+            if transposes:
+                yield f"what is contiguous along {spelled(axes[1])} goes through tiles in shared memory"
+        case Rows(axes, team, _, columns):
             inner = (
                 spelled(*each.band.axes, group=each.group)
                 for each in nodes(team)
                 if isinstance(each, Parallel)
             )
             yield f"a team of lanes for each {spelled(*axes)}, sharing {', '.join(dict.fromkeys(inner))}"
+            if columns:
+                split = ", and several blocks share a row" if columns.is_split else ""
+                yield f"each lane keeps {columns.each} columns in registers{split}"
         case Contraction(core, _, _, tiled, batch, summed, tile):
             summed_name = source_name(core.counters[summed[-1]].name)
             yield (

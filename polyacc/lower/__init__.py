@@ -31,12 +31,15 @@ from polyacc.lower.homes import Homes
 from polyacc.lower.launch import Design, Launcher, private_arrays
 from polyacc.lower.rows import lower_rows
 from polyacc.lower.site import Site
+from polyacc.lower.sweep import lower_sweep
 from polyacc.lower.threads import lower_threads
+from polyacc.lower.transpose import lower_transpose
 from polyacc.model.context import EVERYTHING
 from polyacc.options import Options
 from polyacc.schedule.outline import Outline, ScheduledRegion
 from polyacc.schedule.tree import (
     Chunks,
+    Columns,
     Contraction,
     Node,
     Parallel,
@@ -139,7 +142,10 @@ def _node(node: Node, site: Site, launcher: Launcher) -> Body:
 def _kernel(node: Parallel, site: Site, launcher: Launcher) -> Body:
     match node.mapping:
         case Threads():
-            return lower_threads(node, node.mapping, site, launcher)
+            tiled = lower_transpose(node, node.mapping, site, launcher) if node.mapping.transposes else None
+            return tiled or lower_threads(node, node.mapping, site, launcher)
+        case Rows(columns=Columns() as columns):
+            return lower_sweep(node, node.mapping, columns, site, launcher)
         case Rows():
             return lower_rows(node, node.mapping, site, launcher)
         case Contraction():

@@ -20,7 +20,7 @@ _UNKNOWN_TRIPS = 64
 
 
 def lower_chunks(node: Parallel, site: Site, launcher: Launcher) -> Body:
-    totals = Totals(node.band, site)
+    totals = Totals.of(node.band, site)
     (axis,) = node.band.axes
     (low_name, low), (high_name, high) = site.symbols.fresh("first"), site.symbols.fresh("last")
     stretch = between(axis.name, symbol(low_name), symbol(high_name))

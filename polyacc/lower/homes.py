@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from polyacc.ir import Array, Expr, Geometry, Load, Var, build, walk
+from polyacc.ir import Array, Expr, Geometry, Load, Place, Var, build, walk
 from polyacc.model.accesses import Storage
 from polyacc.model.context import extremes, project, renew_budget, union
 from polyacc.schedule.outline import ScheduledRegion
@@ -24,6 +24,7 @@ class _Moved:
 class Homes:
     def __init__(self, scheduled: ScheduledRegion, block_threads: int) -> None:
         self._moved: dict[Storage, _Moved] = {}
+        self._scalars: dict[Storage, Place] = {}
         self.in_memory: list[Array] = []
         self.shared: list[Array] = []
         self.private: list[Array] = []
@@ -39,7 +40,9 @@ class Homes:
                 self._moved[storage] = _Moved(self.in_memory[-1], tuple(index for index, _ in ranges))
             elif home.level is Level.TEAM:
                 self.shared.append(build.dense_array(name, storage.type, [block_threads]))
-                self._moved[storage] = _Moved(self.shared[-1], (TEAM,))
+                self._scalars[storage] = Load(self.shared[-1], (TEAM,))
+            elif home.is_scalar:
+                self._scalars[storage] = Var(name, storage.type)
             elif isinstance(storage, Array):
                 self.private.append(storage)
         # A local array that nothing writes is in no dependence, and any thread's own will do.
@@ -48,6 +51,8 @@ class Homes:
 
     def place(self, expr: Expr) -> Expr:
         """A rewrite rule that sends each variable and element to its home."""
+        if isinstance(expr, Var | Load) and walk.storage(expr) in self._scalars:
+            return self._scalars[walk.storage(expr)]
         if isinstance(expr, Var | Load) and (moved := self._moved.get(walk.storage(expr))):
             if isinstance(expr, Var):
                 return Load(moved.array, moved.copy)

@@ -50,6 +50,7 @@ def _flat(position: Literal["thread", "block"], size: Literal["threads", "blocks
 
 
 THREAD_IN_BLOCK = _flat("thread", "threads")
+THREADS_IN_BLOCK = build.mul(*(Geometry("threads", axis) for axis in range(3)))
 BLOCK_IN_GRID = _flat("block", "blocks")
 
 
@@ -107,7 +108,7 @@ class Launcher:
         self._order = {item: at for at, item in enumerate((*function.parameters, *function.inputs)[::-1])}
         self._stem = "".join(c if c.isascii() and c.isalnum() else "_" for c in function.name)[:40]
         self.options = options
-        self.block_threads = 64 if options.tiny_tiles else 256
+        self.block_threads = options.block_threads
         self.kernels: list[Kernel] = []
         #: The part of the schedule that each kernel runs, by name.
         self.nodes: dict[str, Node] = {}
@@ -155,8 +156,7 @@ class Launcher:
         if not walk.variables(*(extent for array in arrays for extent in array.shape)) <= self._order.keys():
             raise Unmodelled("a local array inside a loop has a size that is not known at the call")
         count = site.names.variable("threads")
-        threads_a_block = build.mul(*(Geometry("threads", axis) for axis in range(3)))
-        own = build.add(THREAD_IN_BLOCK, build.mul(BLOCK_IN_GRID, threads_a_block))
+        own = build.add(THREAD_IN_BLOCK, build.mul(BLOCK_IN_GRID, THREADS_IN_BLOCK))
 
         def placed(per_thread: Expr, rest: tuple[Expr, ...]) -> tuple[Expr, ...]:
             # Interleaved on a GPU, so that a warp's accesses coalesce.

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from polyacc.ir import (
     Apply,
-    Assign,
     Body,
     Expr,
     IsAligned,
@@ -15,7 +14,6 @@ from polyacc.ir import (
     LoadPack,
     Names,
     Op,
-    Select,
     Stmt,
     StorePack,
     Type,
@@ -26,6 +24,7 @@ from polyacc.ir import (
 )
 from polyacc.ir.evaluate import can_evaluate
 from polyacc.ir.layout import PACK_BYTES
+from polyacc.lower import elements
 from polyacc.lower.loops import substituted
 
 #: Nodes in the largest code that packing may make. Longer code is not waiting for memory.
@@ -112,11 +111,11 @@ class Packing:
         """Runs a point for each entry of `each`, which has values for the body's other variables."""
         registers = {e: [names.variable(e.array.name, e.type) for _ in each] for e in self.elements}
         start = {self.along: first}
-        written = _written(self.body)
+        written = elements.written(self.body)
         body = [
             s
             for e in self.elements
-            if _needs_old_value(self.body, e)
+            if elements.needs_old_value(self.body, e)
             for s in load_packs(registers[e], e, self.along, start)
         ]
         for offset, values in enumerate(each):
@@ -133,47 +132,23 @@ def find_packing(body: Body, along: Var) -> Packing | None:
     """None unless all that moves with `along` can be packed: the rest would no longer coalesce."""
     if walk.has_loop(body) or any(isinstance(s, Update) and s.atomic for s in walk.statements(body)):
         return None
-    written, changed = _written(body), walk.written_by(body)
-    touched = dict.fromkeys([*(e for e in walk.expressions(body) if isinstance(e, Load)), *written])
+    touched, changed = elements.touched(body), walk.written_by(body)
     direct = (
         e for e in touched if not any(isinstance(part, Load) for part in walk.subexpressions(*e.indices))
     )
-    elements = tuple(element for element in direct if along in walk.variables(*element.indices))
-    always_written = {place for stmt in body for place in walk.targets(stmt)}
-    always_read = {load for stmt in body for expr in walk.inputs(stmt) for load in _always_evaluated(expr)}
-    for element in elements:
+    moving = tuple(element for element in direct if along in walk.variables(*element.indices))
+    for element in moving:
         others = [other for other in touched if other.array == element.array and other != element]
-        if not is_contiguous(element, along) or not changed.isdisjoint(walk.variables(*element.indices)):
+        if not is_contiguous(element, along) or not elements.is_steady(body, element):
             return None
-        if element.array in changed and (others or element not in always_written):
+        if element.array in changed and (others or not elements.always_writes(body, element)):
             return None
-        if element not in always_read | always_written or any(
+        if not elements.always_touches(body, element) or any(
             o.indices[-1] != element.indices[-1] for o in others
         ):
             return None
-    if not elements:
+    if not moving:
         return None
-    packing = Packing(body, along, elements)
+    packing = Packing(body, along, moving)
     size = sum(1 for _ in walk.expressions(body)) * packing.width
     return packing if packing.width > 1 and size <= _LARGEST_UNROLLED else None
-
-
-def _written(body: Body) -> list[Load]:
-    return [
-        place for stmt in walk.statements(body) for place in walk.targets(stmt) if isinstance(place, Load)
-    ]
-
-
-def _always_evaluated(expr: Expr) -> Iterator[Expr]:
-    yield expr
-    for operand in (expr.condition,) if isinstance(expr, Select) else walk.operands(expr):
-        yield from _always_evaluated(operand)
-
-
-def _needs_old_value(body: Body, element: Load) -> bool:
-    for stmt in body:
-        if element in walk.expressions([stmt]):
-            return True
-        if isinstance(stmt, Assign) and stmt.target == element:
-            return False
-    return True

@@ -13,7 +13,7 @@ from polyacc.schedule.tree import Parallel, Threads
 
 def lower_threads(node: Parallel, mapping: Threads, site: Site, launcher: Launcher) -> Body:
     """The first axis lies along x, the second along y, and all others are folded into z."""
-    totals = Totals(node.band, site)
+    totals = Totals.of(node.band, site)
     x, *outer = mapping.axes
     body = totals.site.within(mapping.axes).run(node.band.point.domains)
     extents = [site.extent(axis) for axis in mapping.axes]

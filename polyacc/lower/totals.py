@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from polyacc.ir import (
@@ -27,12 +28,21 @@ from polyacc.ir import (
     build,
 )
 from polyacc.ir.program import WARP_SIZE
-from polyacc.lower.launch import BLOCK_IN_GRID, ONE, THREAD_IN_BLOCK, Design, HostCode, Launcher
+from polyacc.lower.launch import (
+    BLOCK_IN_GRID,
+    ONE,
+    THREAD_IN_BLOCK,
+    THREADS_IN_BLOCK,
+    Design,
+    HostCode,
+    Launcher,
+)
 from polyacc.lower.loops import is_zero, only_if
 from polyacc.lower.site import Site
 from polyacc.model.accesses import Reference
 from polyacc.normalize.updates import identity
 from polyacc.schedule.bands import Band
+from polyacc.schedule.group import Axis, Group
 from polyacc.schedule.tree import Parallel
 
 WHOLE_WARP = build.const(-1, Type.U32)
@@ -57,23 +67,43 @@ class _Total:
 
 
 class Totals:
-    def __init__(self, band: Band, site: Site) -> None:
-        self._band = band
+    def __init__(
+        self, group: Group, totals: Sequence[Reference], atomics: Sequence[Reference], site: Site
+    ) -> None:
+        self._group = group
         self._outside = site
         self._totals = [
             _Total(each, each.update, site.names.variable(each.storage.name, each.update.value.type))
-            for each in band.totals
+            for each in totals
             if each.update is not None
         ]
         deferred: dict[int, Stmt] = {}
         accumulators = {total.reference: total.accumulator for total in self._totals}
-        for reference in (*band.totals, *band.atomics):
+        for reference in (*totals, *atomics):
             for update in (access.update for access in reference.accesses if access.update):
                 checked = replace(update, value=_without_nan(update.value, update.value, update))
                 own = accumulators.get(reference)
                 deferred[id(update)] = replace(checked, target=own) if own else replace(checked, atomic=True)
         #: Where the band's points are run.
         self.site = site.deferring(deferred)
+
+    @staticmethod
+    def of(band: Band, site: Site) -> Totals:
+        return Totals(band.group, band.totals, band.atomics, site)
+
+    def over(self, group: Group, site: Site) -> Totals:
+        """The same accumulators, to be committed from further up the tree."""
+        moved = copy.copy(self)
+        moved._group, moved._outside = group, site
+        return moved
+
+    @property
+    def accumulators(self) -> list[Var]:
+        return [total.accumulator for total in self._totals]
+
+    def absorb(self, values: Iterable[Expr]) -> Body:
+        """Takes one value for each accumulator."""
+        return tuple(total.absorb(value) for total, value in zip(self._totals, values, strict=True))
 
     def __bool__(self) -> bool:
         return bool(self._totals)
@@ -106,30 +136,37 @@ class Totals:
         across_warps = (
             If(is_zero(build.apply(Op.AND, lane, WARP_SIZE - 1)), publish),
             Barrier(),
-            If(is_zero(lane), (For(warp, ONE, build.const(warps), ONE, gather),)),
+            If(
+                is_zero(lane),
+                (For(warp, ONE, build.apply(Op.TRUNC_DIV, lanes, WARP_SIZE), ONE, gather, keep_rolled=True),),
+            ),
         )
         if self:
             body += only_if(build.apply(Op.GT, lanes, WARP_SIZE), across_warps)
         return tuple(body), tuple(slots.values())
 
-    def commit(self) -> Body:
+    def commit(self, at: Sequence[Axis] = ()) -> Body:
         """Applies each result to its element, as one instance of its statement would find that."""
         body: list[Stmt] = []
         for total in self._totals:
             statement, update = total.reference.statement, total.update
-            instance = (
-                self._band.group.domains[statement].intersect(total.reference.relation.domain()).lexmin()
-            )
+            instances = self._group.only({statement}).domains_at(at)[statement]
+            first = instances.intersect(total.reference.relation.domain()).lexmin()
             value = _without_nan(total.accumulator, update.target, update)
-            body += self._outside.run({statement: instance}, {statement: (replace(update, value=value),)})
+            body += self._outside.run({statement: first}, {statement: (replace(update, value=value),)})
         return tuple(body)
 
     def launch(
         self, launcher: Launcher, host: HostCode, node: Parallel, design: Design, wanted: Sequence[Expr]
     ) -> Body:
         """Launches a kernel whose loops wrap around its grid, and then finishes its totals."""
+        grid = launcher.grid(host, self._outside, design, wanted, few=bool(self))
+        return self.launch_on(grid, launcher, host, node, design)
+
+    def launch_on(
+        self, grid: tuple[Expr, ...], launcher: Launcher, host: HostCode, node: Parallel, design: Design
+    ) -> Body:
         site = self._outside
-        grid = launcher.grid(host, site, design, wanted, few=bool(self))
         if not self:
             return (*host.body, *launcher.launch(site, node, design, grid))
         blocks = host.let("blocks", build.mul(*grid))
@@ -140,7 +177,7 @@ class Totals:
         threads = build.const(design.threads)
 
         def over_block(before: Body, in_first_thread: Body) -> Design:
-            combined, shared = self.combine(THREAD_IN_BLOCK, threads, WHOLE_WARP, design.threads)
+            combined, shared = self.combine(THREAD_IN_BLOCK, THREADS_IN_BLOCK, WHOLE_WARP, design.threads)
             body = (*self.start(), *before, *combined, If(is_zero(THREAD_IN_BLOCK), in_first_thread))
             return Design("reduction", body, (threads, ONE, ONE), design.threads, shared)
 

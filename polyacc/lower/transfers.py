@@ -6,9 +6,8 @@ import islpy as isl
 
 from polyacc.compiled import Transfer
 from polyacc.ir import Array, Block, Body, Expr, Function, build, walk
-from polyacc.model.accesses import Mode
 from polyacc.model.context import EVERYTHING, between, constant, eliminate, renew_budget, tuple_of
-from polyacc.model.dependences import Kind
+from polyacc.model.dataflow import certain_writes, unfed_reads
 from polyacc.model.region import Region
 from polyacc.schedule.outline import Outline
 
@@ -48,14 +47,6 @@ def _exposed(array: Array, region: Region) -> isl.Set | None:
             return None
         box = box.intersect(between(name, constant(0), extent.value.sub(constant(1))))
     unwritten = eliminate(box.unbind_params(tuple_of("M", names)), names)
-    unfed = {reference: reference.relation for reference in references if reference.mode is not Mode.WRITE}
-    for writer in (reference for reference in references if reference.mode is Mode.WRITE):
-        for access in (access for access in writer.accesses if access.certain):
-            writes = access.relation(writer.statement)
-            unwritten = unwritten.subtract(writes.range())
-            for flow in (d for d in region.dependences if d.source is writer and d.kind is Kind.FLOW):
-                unfed[flow.sink] = unfed[flow.sink].subtract(flow.relation.reverse().apply_range(writes))
-    exposed = unwritten.params()
-    for reads in unfed.values():
-        exposed = exposed.union(reads.params())
-    return exposed.coalesce()
+    for writes in (each for reference in references for each in certain_writes(reference)):
+        unwritten = unwritten.subtract(writes.range())
+    return unwritten.params().union(unfed_reads(region, array)).coalesce()

@@ -62,10 +62,13 @@ def runs_before(a: Statement, b: Statement) -> isl.Map:
     """The pairs of instances in which that of `a` comes first in the source."""
     shared = common_depth([a, b])
     cases = [first_difference_at(a, b, depth) for depth in range(shared)]
-    same_iteration = _pairs(
-        a, b, [f"a{k} = b{k}" for k in range(shared)] if a.number < b.number else ["false"]
-    )
-    return functools.reduce(isl.Map.union, cases, same_iteration)
+    last = same_iteration(a, b, shared) if a.number < b.number else _pairs(a, b, ["false"])
+    return functools.reduce(isl.Map.union, cases, last)
+
+
+def same_iteration(a: Statement, b: Statement, depth: int) -> isl.Map:
+    """The pairs of instances in one iteration of the outer `depth` loops."""
+    return _pairs(a, b, [f"a{k} = b{k}" for k in range(depth)])
 
 
 def first_difference_at(a: Statement, b: Statement, depth: int) -> isl.Map:

@@ -61,6 +61,12 @@ def greatest_value(scope: Scope, value: Expr) -> int | None:
     return scope.witness.peek(intervals.of(value)[1]) if is_reached else None
 
 
+def static_extent(scope: Scope, low: isl.PwAff, high: isl.PwAff) -> Expr:
+    """The most integers between two limits, in terms of the call. Many, if only the running code knows."""
+    limits = static_extremes(scope, high.sub(low))
+    return build.add(limits[1], 1) if limits else build.const(1 << 20)
+
+
 def static_extremes(scope: Scope, value: isl.PwAff) -> _Interval | None:
     """The least and greatest value of a form, in terms of the call. None if there are none."""
     taken = scope.domain.intersect(symbol("value").eq_set(value)).unbind_params(tuple_of("", ["value"]))

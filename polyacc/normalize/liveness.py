@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from polyacc.ir import Assign, Block, Body, Exit, For, If, Stmt, Update, Var, While, walk
+from polyacc.ir import Allocate, Assign, Block, Body, Exit, For, If, Load, Stmt, Update, Var, While, walk
 
 Live = frozenset[Var]
 #: What is live at the end of each enclosing block.
@@ -48,10 +48,24 @@ def remove_dead_code(body: Body, results: Iterable[Var]) -> Body:
     """Keeps all that can raise, and every `while`, which may never end."""
     live = frozenset(results)
     while True:
-        pruned = _pruned(body, live, {}, _useful(body, live))
+        pruned = _pruned(_without_unread_arrays(body), live, {}, _useful(body, live))
         if sum(1 for _ in walk.statements(pruned)) == sum(1 for _ in walk.statements(body)):
             return pruned
         body = pruned
+
+
+def _without_unread_arrays(body: Body) -> Body:
+    unread = {stmt.array for stmt in walk.statements(body) if isinstance(stmt, Allocate)} - walk.read_by(body)
+
+    def rule(stmt: Stmt) -> Iterable[Stmt]:
+        match stmt:
+            case Assign(Load(array) as target, value) if array in unread and not walk.can_fault(
+                target, value
+            ):
+                return []
+        return [stmt]
+
+    return walk.rewrite_statements(body, rule) if unread else body
 
 
 def _only_sets_variable(stmt: Stmt) -> Var | None:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from polyacc.compiled import Guard
+from collections.abc import Iterable
+from typing import TypeVar
+
+from polyacc.compiled import Choice, Guard
 from polyacc.ir import Const, Expr, Function, build, walk
 from polyacc.ir.evaluate import Values, can_evaluate, evaluate
 
 #: The reason of a guard that hardly any call fails, and that reports leave out.
 ROUTINE = "the sizes are far from overflow"
+
+_Value = TypeVar("_Value", bound=int | str)
 
 
 class Witness:
@@ -17,13 +22,17 @@ class Witness:
     is guarded too, so that code compiled for an awkward call never captures the easy ones.
     """
 
-    def __init__(self, function: Function, values: Values) -> None:
+    def __init__(
+        self, function: Function, values: Values, pins: Iterable[tuple[str, int | str]] = ()
+    ) -> None:
         self.inputs = frozenset(function.inputs)
         #: The inputs that are an array's extents, and so not negative.
         self.extents = {
             e for array in function.arrays for e in array.shape if e not in function.parameters
         } & self.inputs
         self.values = values
+        self._pins = dict(pins)
+        self.choices: dict[str, Choice] = {}
         self._guards: dict[Expr, Guard] = {}
 
     @property
@@ -33,6 +42,14 @@ class Witness:
     def is_static(self, expr: Expr) -> bool:
         """Whether `expr` can be evaluated at the call, before anything runs."""
         return can_evaluate(expr) and walk.variables(expr) <= self.inputs
+
+    def choose(self, name: str, default: _Value, candidates: Iterable[_Value]) -> _Value:
+        """A choice that only affects speed: the pinned value, if that is a candidate here, else the default."""
+        allowed = tuple(dict.fromkeys([default, *candidates]))
+        value = next((each for each in allowed if each == self._pins.get(name)), default)
+        known = self.choices[name].candidates if name in self.choices else ()
+        self.choices[name] = Choice(name, value, tuple(dict.fromkeys([*known, *allowed])))
+        return value
 
     def peek(self, expr: Expr) -> int:
         """The value of a static expression, unguarded: for choices that are right for any value."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import islpy as isl
@@ -27,7 +27,7 @@ from polyacc.schedule.pluto import parallel_coordinates
 
 @dataclass(frozen=True, eq=False)
 class Band:
-    """Axes that no dependence crosses, other than those among the totals and among the atomics."""
+    """Axes that no dependence crosses, other than those among the deferred updates."""
 
     group: Group
     axes: tuple[Axis, ...]
@@ -35,11 +35,17 @@ class Band:
     totals: tuple[Reference, ...]
     #: Updates of elements that several points may hit.
     atomics: tuple[Reference, ...]
+    #: Updates of one vector by all points. Teams keep partial vectors, combined in a fixed order.
+    column_sums: tuple[Reference, ...] = ()
+
+    @property
+    def deferred(self) -> set[Reference]:
+        return {*self.totals, *self.atomics, *self.column_sums}
 
     @functools.cached_property
     def point(self) -> Group:
         """What one point runs."""
-        return self.group.without({*self.totals, *self.atomics}).at(self.axes)
+        return self.group.without(self.deferred).at(self.axes)
 
     @functools.cached_property
     def _inside(self) -> Group:
@@ -60,21 +66,27 @@ class Band:
         is_named = any(coefficients(axis.coordinate, statement)[depth] for axis in self.axes)
         return is_named or (at_point.is_singleton() and not everywhere.is_singleton())
 
+    def inner_depth(self, statement: Statement) -> int:
+        """How many of its long loops one point runs."""
+        return self._inside.depth(statement)
+
     @property
     def has_inner_loops(self) -> bool:
-        return any(map(self._inside.depth, self.group.statements))
+        return any(map(self.inner_depth, self.group.statements))
 
 
 def parallel_band(group: Group, allow_atomics: bool, reorder: bool = True) -> Band | None:
     """Without `reorder`, only loops that the statements share in the source are tried."""
     renew_budget()
-    free = _free_updates(group)
-    totals = {reference for reference in free if _has_one_target(group, reference)}
+    free = free_updates(group)
+    totals = {reference for reference in free if has_one_target(group, reference)}
     scattered = {
         reference for reference in free if not all(access.is_affine for access in reference.accesses)
     }
     # Atomics are slow and reorder floats from run to run, so regular updates get them as a last resort.
-    attempts = [totals | scattered, free] if allow_atomics else [totals]
+    attempts = (
+        [free_updates(group, totals | scattered), free] if allow_atomics else [free_updates(group, totals)]
+    )
     for at, relaxed in enumerate(attempts):
         if at and relaxed == attempts[0]:
             break
@@ -90,9 +102,9 @@ def parallel_band(group: Group, allow_atomics: bool, reorder: bool = True) -> Ba
     return None
 
 
-def _free_updates(group: Group) -> set[Reference]:
-    """The updates whose elements nothing in the group looks at before they are complete."""
-    free = {reference for reference in group.references if reference.mode is Mode.UPDATE}
+def free_updates(group: Group, among: Collection[Reference] | None = None) -> set[Reference]:
+    """The updates whose elements nothing else in the group touches before they are complete."""
+    free = {each for each in (group.references if among is None else among) if each.mode is Mode.UPDATE}
     while True:
         blocked = {
             end
@@ -105,7 +117,7 @@ def _free_updates(group: Group) -> set[Reference]:
         free -= blocked
 
 
-def _has_one_target(group: Group, reference: Reference) -> bool:
+def has_one_target(group: Group, reference: Reference) -> bool:
     statement = reference.statement
     indices = walk.operands(reference.accesses[0].place)
     return (

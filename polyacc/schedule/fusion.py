@@ -5,16 +5,23 @@ from __future__ import annotations
 import functools
 import graphlib
 import heapq
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from polyacc.ir import Load, walk
+from polyacc.ir import Array, Const, Load, walk
+from polyacc.ir.layout import constant_bytes
 from polyacc.model.accesses import Reference, may_be_flattened
 from polyacc.model.statements import Statement, common_depth
 from polyacc.schedule.bands import Band
 from polyacc.schedule.group import Group
 from polyacc.schedule.strategies.contraction import find_contraction
 from polyacc.schedule.strides import fastest_first, step_cost
+
+#: A local array of a constant size beyond this is too large to copy for every iteration.
+_FEW_ELEMENTS = 32
+
+_SMALL_ARRAY_BYTES = 256
 
 Part = frozenset[Statement]
 #: Its second argument says whether loops may be reordered.
@@ -27,11 +34,11 @@ class Cluster:
     band: Band | None
 
 
-def fuse(group: Group, find_band: FindBand, most: int) -> list[Cluster]:
+def fuse(group: Group, find_band: FindBand, may_fuse: Callable[[Band], bool], most: int) -> list[Cluster]:
     """The clusters in an order that respects the dependences. Fusion stops at `most` statements."""
     edges = {d.ends for d in group.dependences}
     # A scalar whose copies would outgrow every array must stay in a register, so its users stay together.
-    edges |= {d.ends[::-1] for d in group.dependences if not _can_store(group, d.source)}
+    edges |= {d.ends[::-1] for d in group.dependences if not can_store(group, d.source)}
     reach = _reachability(group.statements, edges)
     part_of = {s: frozenset(t for t in reach[s] if s in reach[t]) for s in group.statements}
 
@@ -50,7 +57,7 @@ def fuse(group: Group, find_band: FindBand, most: int) -> list[Cluster]:
         if any(not merged.isdisjoint(reach[t]) for t in beyond):
             continue
         band = band_of(merged, related)
-        if band is not None and _is_worth_fusing(old_first, old_second, band):
+        if band is not None and _is_worth_fusing(old_first, old_second, band) and may_fuse(band):
             bands[merged] = band
             part_of.update(dict.fromkeys(merged, merged))
             edges |= {(a, b), (b, a)}
@@ -58,11 +65,18 @@ def fuse(group: Group, find_band: FindBand, most: int) -> list[Cluster]:
     return [Cluster(group.only(part), bands[part]) for part in _in_order(part_of, edges)]
 
 
-def _can_store(group: Group, reference: Reference) -> bool:
+def can_store(group: Group, reference: Reference) -> bool:
     """Whether some array of the user's already has an element for each copy of a private value."""
     statement = reference.statement
     copies = {statement.counters[d] for d in group.free_loops[statement] if d < len(reference.copies)}
-    if len(copies) <= 1:
+    shape = reference.storage.shape if isinstance(reference.storage, Array) else ()
+    if copies and math.prod(extent.value for extent in shape if isinstance(extent, Const)) > _FEW_ELEMENTS:
+        return False
+    size = constant_bytes(reference.storage) if isinstance(reference.storage, Array) else None
+    if reference.copies and size is not None and size <= _SMALL_ARRAY_BYTES:
+        return False  # a small array is best kept in the thread
+    rank = len(copies) + len(shape)
+    if rank <= 1 or not copies:
         return True
     body = [stmt for each in group.statements for stmt in each.body]
     places = (
@@ -71,12 +85,9 @@ def _can_store(group: Group, reference: Reference) -> bool:
     )
     return any(
         copies <= walk.variables(*place.indices)
-        and (
-            len(place.indices) >= len(copies)
-            or any(may_be_flattened(i, statement.scope) for i in place.indices)
-        )
+        and (len(place.indices) >= rank or any(may_be_flattened(i, statement.scope) for i in place.indices))
         for place in places
-        if isinstance(place, Load)
+        if isinstance(place, Load) and place.array != reference.storage
     )
 
 
@@ -102,20 +113,28 @@ def _candidates(group: Group) -> Iterator[tuple[Statement, Statement, bool]]:
         yield source, sink, True
     for at, later in enumerate(group.statements):
         for earlier in reversed(group.statements[max(at - 3, 0) : at]):
-            if common_depth([earlier, later]):
+            if common_depth([earlier, later]) or _matrices(earlier) & _matrices(later):
                 yield earlier, later, False
+
+
+def _matrices(statement: Statement) -> set[Array]:
+    """The arrays of which each instance reads an element of its own."""
+    loads = (expr for expr in walk.expressions(statement.body) if isinstance(expr, Load))
+    return {load.array for load in loads if len(walk.variables(*load.indices) & set(statement.counters)) > 1}
 
 
 def _is_worth_fusing(first: Band, second: Band, fused: Band) -> bool:
     parts = sorted((first, second), key=lambda band: len(band.axes))
     if len(fused.atomics) > len(first.atomics) + len(second.atomics):
         return False
+    if len(fused.column_sums) < len(first.column_sums) + len(second.column_sums):
+        return False
     if any(map(find_contraction, parts)) and not find_contraction(fused):
         return False
     narrow, wide = parts
-    if all(fused.spread[s] >= spread for part in parts for s, spread in part.spread.items()):
+    if all(fused.inner_depth(s) <= part.inner_depth(s) for part in parts for s in part.group.statements):
         # The narrow part would run on one edge of the wide one: fine unless it has loops of its own.
-        return len(narrow.axes) == len(fused.axes) or not narrow.has_inner_loops
+        return len(narrow.axes) >= len(fused.axes) or not narrow.has_inner_loops
     # Row statistics and the pass that applies them: the row stays in cache, and lanes share the lost axis.
     if (
         len(fused.axes) != len(narrow.axes)

@@ -36,6 +36,10 @@ class Axis:
     def span(self) -> isl.Set:
         return between(self.name, self.low, self.high)
 
+    def instances(self, statement: Statement) -> isl.Set:
+        """Those whose coordinate is the parameter `name`."""
+        return self.coordinate[statement].bind_id(identifier(self.name)).to_set()
+
     @functools.cached_property
     def constant_extent(self) -> int | None:
         return most_values(self.low, self.high)
@@ -116,8 +120,7 @@ class Group:
         domains = dict(self.domains)
         for axis in axes:
             for statement, domain in domains.items():
-                fixed = axis.coordinate[statement].bind_id(identifier(axis.name))
-                domains[statement] = domain.intersect(fixed.to_set())
+                domains[statement] = domain.intersect(axis.instances(statement))
         return domains
 
     def at(self, axes: Sequence[Axis]) -> Group:

@@ -6,14 +6,16 @@ The host keeps scalar arithmetic outside loops, and the control that the model c
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from polyacc.ir import Allocate, Array, Assign, Block, Body, Expr, For, If, Names, Stmt, Var, walk
+from polyacc.ir import Allocate, Array, Assign, Block, Body, Expr, For, If, Load, Names, Stmt, Var, walk
 from polyacc.ir.evaluate import can_evaluate
 from polyacc.model.accesses import Storage
 from polyacc.model.context import renew_budget
 from polyacc.model.region import Region, model_region, region_scope
+from polyacc.model.renaming import with_private_scratch, with_snapshots
 from polyacc.model.scope import Scope
 from polyacc.model.statements import MOST_STATEMENTS
 from polyacc.normalize import Loops
@@ -23,7 +25,7 @@ from polyacc.normalize.liveness import Live, LiveAtExits, live_before, live_insi
 from polyacc.schedule.group import Group
 from polyacc.schedule.planner import Planner
 from polyacc.schedule.storage import Home, assign_homes
-from polyacc.schedule.tree import Node, Serial, is_parallel, outside_kernels
+from polyacc.schedule.tree import Node, Serial, is_parallel, outside_kernels, sequential_work
 from polyacc.schedule.validate import validate
 
 
@@ -51,8 +53,10 @@ class Outline:
 
 
 def outline(loops: Loops, scope: Scope, planner: Planner) -> Outline:
-    outliner = _Outliner(loops.owners, planner)
-    body = outliner.body(loops.function.body, scope, frozenset(loops.function.results), {}, repeated=False)
+    outliner = _Outliner(loops.function.body, loops.owners, planner)
+    body = outliner.body(
+        loops.function.body, _Place(scope, frozenset(loops.function.results), {}, repeated=False)
+    )
     labels = [stmt.label for stmt in walk.statements(body) if isinstance(stmt, Block)]
     regions = {label: outliner.regions[label] for label in labels if label in outliner.regions}
     return Outline(body, regions, tuple(outliner.abandoned))
@@ -67,6 +71,8 @@ class _Place:
     exits: LiveAtExits
     #: Whether a host loop is around it.
     repeated: bool
+    #: False within a rewritten region, which is not rewritten again.
+    may_rename: bool = True
 
     def before(self, body: Iterable[Stmt]) -> _Place:
         return replace(self, live_after=live_before(body, self.live_after, self.exits))
@@ -74,16 +80,16 @@ class _Place:
 
 @dataclass
 class _Outliner:
+    function: Body
     owners: Mapping[Var, Var]
     planner: Planner
     regions: dict[str, ScheduledRegion] = field(default_factory=dict)
     abandoned: list[Region] = field(default_factory=list)
     names: Names = field(default_factory=lambda: Names("r"))
 
-    def body(self, body: Body, scope: Scope, live: Live, exits: LiveAtExits, repeated: bool) -> Body:
-        place = _Place(scope, live, exits, repeated)
+    def body(self, body: Body, place: _Place) -> Body:
         result: list[Stmt] = []
-        for is_region, part in reversed(_parts(self._with_plain_bounds(body), scope)):
+        for is_region, part in reversed(_parts(self._with_plain_bounds(body), place.scope)):
             result[:0] = self._region(part, place) if is_region else self._control(part[0], place)
             place = place.before(part)
         return tuple(result)
@@ -115,33 +121,45 @@ class _Outliner:
         scope = (place.scope.inside(stmt) if isinstance(stmt, For) else None) or place.scope
         live, exits = live_inside(stmt, place.live_after, place.exits)
         repeated = place.repeated or not isinstance(stmt, If | Block)
-        return walk.map_bodies(stmt, lambda inner: self.body(inner, scope, live, exits, repeated))
+        inside = _Place(scope, live, exits, repeated, place.may_rename)
+        return walk.map_bodies(stmt, lambda inner: self.body(inner, inside))
+
+    def _regions_in(self, body: Iterable[Stmt]) -> list[ScheduledRegion]:
+        labels = (stmt.label for stmt in walk.statements(body) if isinstance(stmt, Block))
+        return [self.regions[label] for label in labels if label in self.regions]
 
     def _has_kernels(self, stmt: Stmt) -> bool:
-        labels = (inner.label for inner in walk.statements([stmt]) if isinstance(inner, Block))
-        return any(is_parallel(self.regions[label].tree) for label in labels if label in self.regions)
+        return any(is_parallel(scheduled.tree) for scheduled in self._regions_in([stmt]))
 
     def _region(self, body: Body, place: _Place) -> Body:
         """Where opaque statements hide parallel loops, the loops around them go to the host."""
         marked = self._scheduled(body, place)
-        scheduled = self.regions[marked[0].label] if marked and isinstance(marked[0], Block) else None
-        if scheduled is None or not _may_hide_parallelism(scheduled):
+        if not marked:
+            return marked
+        scheduled = self._regions_in(marked)[0]
+        if place.may_rename and self.planner.is_thorough and (renamed := self._renamed(scheduled, place)):
+            return renamed
+        if not _may_hide_parallelism(scheduled):
             return marked
         if len(body) > 1:
             return (*self._region(body[:1], place.before(body[1:])), *self._region(body[1:], place))
         hosted = self._hosted(body[0], place)
-        if (is_parallel(scheduled.tree) and not self._is_all_parallel(hosted)) or not self._has_kernels(
-            hosted
-        ):
+        still_hides = any(map(_may_hide_parallelism, self._regions_in([hosted])))
+        if not self._has_kernels(hosted) or (still_hides and is_parallel(scheduled.tree)):
             return marked
         self.abandoned.append(scheduled.region)
         return (hosted,)
 
-    def _is_all_parallel(self, stmt: Stmt) -> bool:
-        labels = (inner.label for inner in walk.statements([stmt]) if isinstance(inner, Block))
-        return not any(
-            _may_hide_parallelism(self.regions[label]) for label in labels if label in self.regions
-        )
+    def _renamed(self, scheduled: ScheduledRegion, place: _Place) -> Body | None:
+        """The region with more storage for some array, if that makes it more parallel."""
+        # A copy of a whole array costs a CPU more than its few cores gain.
+        for propose in (with_private_scratch, with_snapshots)[: 1 + self.planner.allow_skewing]:
+            if body := propose(scheduled.region, self.names):
+                marked = self.body(body, replace(place, may_rename=False))
+                regions = self._regions_in(marked)
+                if sequential_work([each.tree for each in regions]) < sequential_work([scheduled.tree]):
+                    return marked
+        return None
 
     def _scheduled(self, body: Body, place: _Place) -> Body:
         region = model_region(body, place.scope, self.owners, self.names, self.planner.is_thorough)
@@ -155,9 +173,21 @@ class _Outliner:
         tree = self.planner.plan(Group.of(region), place.repeated)
         validate(region, tree)
         label = self.names.fresh("region")
-        homes = assign_homes(region, tree, {*incoming, *outgoing})
+        temporaries = self._temporaries(body) if place.may_rename and not place.repeated else ()
+        homes = assign_homes(region, tree, {*incoming, *outgoing}, temporaries)
         self.regions[label] = ScheduledRegion(region, tree, homes, incoming, outgoing)
         return (Block(label, body),)
+
+    def _temporaries(self, region: Body) -> set[Array]:
+        """The function's local arrays that nothing outside the region uses."""
+        local = {stmt.array for stmt in walk.statements(self.function) if isinstance(stmt, Allocate)}
+        everywhere, here = (_element_uses(body) for body in (self.function, region)) if local else ({}, {})
+        return {array for array in local if everywhere.get(array) == here.get(array)}
+
+
+def _element_uses(body: Body) -> Mapping[Array, int]:
+    roots = (expr for stmt in walk.statements(body) for expr in (*walk.inputs(stmt), *walk.targets(stmt)))
+    return Counter(expr.array for expr in walk.subexpressions(*roots) if isinstance(expr, Load))
 
 
 def _are_steady(loop: For, bounds: Iterable[Expr]) -> bool:

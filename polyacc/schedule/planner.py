@@ -11,10 +11,11 @@ from polyacc.ir.program import WARP_SIZE
 from polyacc.model.context import number
 from polyacc.model.statements import common_depth
 from polyacc.schedule.bands import Band, parallel_band
+from polyacc.schedule.column_sums import sweeping_band
 from polyacc.schedule.fusion import Cluster, fuse
 from polyacc.schedule.group import Coordinate, Group, coefficients, combination, loop_coordinate
 from polyacc.schedule.pluto import permutable_coordinates
-from polyacc.schedule.tree import Node, Parallel, Sequential, Serial, Steps, children, is_parallel
+from polyacc.schedule.tree import Node, Parallel, Sequential, Serial, Steps, is_parallel, loops_in_order
 
 #: Fusing more statements saves little, and each attempt costs more than the last.
 _MOST_FUSED = 16
@@ -24,8 +25,8 @@ _MOST_FUSED = 16
 class Planner:
     """The same planner serves the grid, the lanes of a row and the CPU's cores."""
 
-    #: Chooses a strategy.
-    map_band: Callable[[Band], Parallel]
+    #: Chooses a strategy. Where it finds none, `fallback` plans the band's statements anew.
+    map_band: Callable[[Band], Parallel | None]
     allow_atomics: bool
     #: Whether to look for outer loops that the source does not have, such as wavefronts.
     allow_skewing: bool
@@ -33,9 +34,14 @@ class Planner:
     allow_few_points: bool = True
     #: False for the cheap attempt: the source's own loops, with their bodies left whole.
     is_thorough: bool = True
+    allow_column_sums: bool = False
+    may_fuse: Callable[[Band], bool] = lambda band: True
+    fallback: Planner | None = None
+    #: Strategies for groups whose loops carry dependences, tried in order before the plain ones.
+    tilings: tuple[Callable[[Cluster, Planner], Node | None], ...] = ()
 
     def plan(self, group: Group, repeated: bool = False) -> Node:
-        clusters = fuse(group, self._find_band, _MOST_FUSED if self.is_thorough else 1)
+        clusters = fuse(group, self._find_band, self.may_fuse, _MOST_FUSED if self.is_thorough else 1)
         planned = [self._cluster(cluster, repeated) for cluster in clusters]
         steps: list[Node] = []
         for is_serial, neighbours in itertools.groupby(planned, lambda node: isinstance(node, Serial)):
@@ -46,19 +52,30 @@ class Planner:
         return steps[0] if len(steps) == 1 else Steps(group, tuple(steps))
 
     def _find_band(self, group: Group, reorder: bool) -> Band | None:
+        if self.allow_column_sums and (band := sweeping_band(group)):
+            return band
         return parallel_band(group, self.allow_atomics, reorder and self.is_thorough)
 
     def _cluster(self, cluster: Cluster, repeated: bool) -> Node:
+        for tiling in self.tilings:
+            if node := tiling(cluster, self):
+                return node
         band = cluster.band
         if band is None:
             return self._with_outer_loop(cluster.group)
         if math.prod(axis.constant_extent or WARP_SIZE for axis in band.axes) >= WARP_SIZE:
-            return self.map_band(band)
+            return self._mapped(band, repeated)
         # A handful of points, such as three coordinates: there may be more parallelism inside each.
         if band.has_inner_loops and is_parallel(looped := self._looped(band.group, band.axes[0].coordinate)):
             return looped
         worth_it = self.allow_few_points and (band.has_inner_loops or not repeated)
-        return self.map_band(band) if worth_it else Serial(cluster.group)
+        return self._mapped(band, repeated) if worth_it else Serial(cluster.group)
+
+    def _mapped(self, band: Band, repeated: bool) -> Node:
+        if node := self.map_band(band):
+            return node
+        assert self.fallback is not None
+        return self.fallback.plan(band.group, repeated)
 
     def _with_outer_loop(self, group: Group) -> Node:
         """Runs some loop in order, so that what is inside it can be parallel."""
@@ -66,9 +83,11 @@ class Planner:
         if max(map(len, group.free_loops.values())) > 1:
             for coordinate in self._outer_loops(group):
                 candidate = self._looped(group, coordinate)
-                if is_parallel(candidate) and (isinstance(best, Serial) or _steps(candidate) < _steps(best)):
+                if is_parallel(candidate) and (
+                    isinstance(best, Serial) or loops_in_order(candidate) < loops_in_order(best)
+                ):
                     best = candidate
-                if _steps(best) == 1:
+                if loops_in_order(best) == 1:
                     break
         return best
 
@@ -92,12 +111,3 @@ class Planner:
             return Serial(group)
         is_wavefront = any(sum(map(bool, coefficients(coordinate, s))) > 1 for s in group.statements)
         return Sequential(group, axis, self.plan(inside, repeated=True), is_wavefront)
-
-
-def _steps(node: Node) -> int:
-    """How many nested loops run in order outside any kernel, or in a single thread."""
-    if isinstance(node, Parallel):
-        return 0
-    if isinstance(node, Serial):
-        return max(map(node.group.depth, node.group.statements))
-    return isinstance(node, Sequential) + max(map(_steps, children(node)))

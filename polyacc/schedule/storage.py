@@ -10,12 +10,15 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from polyacc.ir import Array, Var
+import islpy as isl
+
+from polyacc.ir import Array, Var, walk
 from polyacc.model.accesses import Reference, Storage
 from polyacc.model.context import project, renew_budget, union
 from polyacc.model.region import Region
+from polyacc.model.statements import Statement
 from polyacc.schedule.group import Axis, Group, crosses
-from polyacc.schedule.tree import Node, Parallel, Rows, Sequential, Serial, path_to
+from polyacc.schedule.tree import Chunks, Node, Parallel, Sequential, children, path_to
 
 
 class Level(Enum):
@@ -32,52 +35,86 @@ class Home:
     level: Level
     #: The counters that index the copies which must exist at the same time.
     copies: tuple[Var, ...] = ()
+    #: For a temporary array: whether one element at a time is all that is ever needed of it.
+    is_scalar: bool = False
 
 
-def assign_homes(region: Region, root: Node, outlives: Collection[Var]) -> Mapping[Storage, Home]:
-    """`outlives` has the scalars whose values come into the region or leave it."""
+def assign_homes(
+    region: Region, root: Node, outlives: Collection[Var], temporaries: Collection[Array]
+) -> Mapping[Storage, Home]:
+    """`outlives` has the scalars whose values come into the region or leave it.
+
+    `temporaries` has arrays that the host allocates and only this region uses. Those that get no home
+    stay where they are.
+    """
     uses: dict[Storage, list[Reference]] = defaultdict(list)
     for reference in region.references:
-        if isinstance(reference.storage, Var) or reference.storage in region.owners:
-            uses[reference.storage].append(reference)
-    return {
-        storage: Home(Level.GLOBAL) if storage in outlives else _home(region, root, references)
-        for storage, references in uses.items()
-    }
+        uses[reference.storage].append(reference)
+    homes = {}
+    for storage, references in uses.items():
+        if storage in outlives:
+            homes[storage] = Home(Level.GLOBAL)
+        elif isinstance(storage, Var) or storage in region.owners:
+            homes[storage] = _home(region, root, references)
+        elif storage in temporaries and (home := _scalar_home(region, root, references)):
+            homes[storage] = home
+    return homes
+
+
+def _scalar_home(region: Region, root: Node, references: Sequence[Reference]) -> Home | None:
+    """A register or a team's slot, if each point touches one element, and no other point does."""
+    if any(walk.can_fault(access.place) for reference in references for access in reference.accesses):
+        return None
+    around = _around(region, root, references)
+    domains = _domains_at(region, references, around)
+    touched = union(domains[reference.statement].apply(reference.relation) for reference in references)
+    # A chunk runs its loops one after another, not point by point.
+    mappings = [node.mapping for node in around if isinstance(node, Parallel)]
+    if not mappings or isinstance(mappings[0], Chunks) or not touched.is_singleton():
+        return None
+    return Home(Level.TEAM if children(around[-1]) else Level.THREAD, is_scalar=True)
 
 
 def _home(region: Region, root: Node, references: Sequence[Reference]) -> Home:
-    renew_budget()
     storage, copies = references[0].storage, references[0].copies
-    users = {reference.statement for reference in references}
-    paths = zip(*(path_to(root, statement) for statement in users), strict=False)
-    dependences = [d for d in region.dependences if d.source.storage == storage]
-
-    # Descend while every copy's whole life lies within one value of each axis passed.
-    around: list[Node] = []
-    for level in paths:
-        if len(set(level)) > 1 or any(crosses(d, a.coordinate) for a in _axes(level[0]) for d in dependences):
-            break
-        around.append(level[0])
-        if isinstance(level[0], Parallel) and any(each in level[0].band.totals for each in references):
-            around.pop()
-            break
 
     def varying(nodes: Sequence[Node]) -> tuple[Var, ...]:
         """The counters of the copies that the axes of these nodes leave open."""
-        domains = Group.of(region).only(users).domains_at([axis for node in nodes for axis in _axes(node)])
-        values = (union(project(d, [depth]) for d in domains.values()) for depth in range(len(copies)))
+        domains = _domains_at(region, references, nodes).values()
+        values = (union(project(domain, [depth]) for domain in domains) for depth in range(len(copies)))
         return tuple(
             counter for counter, taken in zip(copies, values, strict=True) if not taken.is_singleton()
         )
 
-    last = around[-1] if around else None
-    if isinstance(last, Serial) or (isinstance(last, Parallel) and not isinstance(last.mapping, Rows)):
+    around = _around(region, root, references)
+    if around and not children(around[-1]):
         return Home(Level.THREAD)  # one thread runs the copies' lives one after another, in source order
     kernel = next((at for at, node in enumerate(around) if isinstance(node, Parallel)), len(around))
     if kernel < len(around) and not isinstance(storage, Array) and not varying(around):
         return Home(Level.TEAM)
     return Home(Level.GLOBAL, varying(around[:kernel]))
+
+
+def _around(region: Region, root: Node, references: Sequence[Reference]) -> list[Node]:
+    """The nodes, from the root down, within one point of which each value's whole life lies."""
+    renew_budget()
+    dependences = [d for d in region.dependences if d.source.storage == references[0].storage]
+    around: list[Node] = []
+    for node, *others in zip(*(path_to(root, each.statement) for each in references), strict=False):
+        is_deferred = isinstance(node, Parallel) and not node.band.deferred.isdisjoint(references)
+        if is_deferred or any(other is not node for other in others):
+            break
+        if any(crosses(d, axis.coordinate) for axis in _axes(node) for d in dependences):
+            break
+        around.append(node)
+    return around
+
+
+def _domains_at(
+    region: Region, references: Sequence[Reference], nodes: Sequence[Node]
+) -> Mapping[Statement, isl.Set]:
+    users = Group.of(region).only({reference.statement for reference in references})
+    return users.domains_at([axis for node in nodes for axis in _axes(node)])
 
 
 def _axes(node: Node) -> tuple[Axis, ...]:

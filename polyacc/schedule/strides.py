@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from polyacc.ir import Const, Expr, Load, Subscript, Var, build, walk
+from polyacc.ir import Const, Expr, Load, Place, Subscript, Var, build, walk
 from polyacc.ir.evaluate import can_evaluate, evaluate
 from polyacc.model.statements import Statement
 from polyacc.schedule.group import Axis, Coordinate, Group, coefficients
@@ -20,12 +20,23 @@ _PROBE_COUNTER = 24
 
 def step_cost(group: Group, axis: Axis, fixed: Iterable[Axis]) -> int:
     """The bytes that the heaviest statements newly touch when `axis` advances and the `fixed` axes do not."""
+    steps = element_steps(group, axis, fixed)
+    return sum(
+        min(step, SECTOR_BYTES) * (1 + (element in _written(statement)))
+        for (statement, element), step in steps.items()
+    )
+
+
+def element_steps(group: Group, axis: Axis, fixed: Iterable[Axis]) -> dict[tuple[Statement, Load], int]:
+    """How many bytes each element of the heaviest statements moves then."""
     others = [other.coordinate for other in fixed if other is not axis]
-    cost = 0
-    for statement in group.deepest:
-        if (step := _direction(statement, axis.coordinate, others)) is not None:
-            cost += sum(min(byte_step(statement, load, step), SECTOR_BYTES) for load in _elements(statement))
-    return cost
+    return {
+        (statement, element): byte_step(statement, element, step)
+        for statement in group.deepest
+        if (step := _direction(statement, axis.coordinate, others)) is not None
+        for element in (*walk.expressions(statement.body), *_written(statement))
+        if isinstance(element, Load)
+    }
 
 
 def byte_step(statement: Statement, element: Load, step: Mapping[Var, int]) -> int:
@@ -50,11 +61,9 @@ def _without_check(expr: Expr) -> Expr:
     return expr.index if isinstance(expr, Subscript) else expr
 
 
-def _elements(statement: Statement) -> Iterator[Load]:
-    """Each element that is read, and each that is written."""
-    yield from {expr for expr in walk.expressions(statement.body) if isinstance(expr, Load)}
-    written = (place for stmt in walk.statements(statement.body) for place in walk.targets(stmt))
-    yield from {place for place in written if isinstance(place, Load)}
+def _written(statement: Statement) -> list[Place]:
+    """A scattered write costs more than a scattered read, so these count double."""
+    return [place for stmt in walk.statements(statement.body) for place in walk.targets(stmt)]
 
 
 def _direction(

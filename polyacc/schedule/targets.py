@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 
 from polyacc.options import Options
@@ -9,7 +10,8 @@ from polyacc.schedule.bands import Band
 from polyacc.schedule.planner import Planner
 from polyacc.schedule.strategies.chunks import map_to_chunks
 from polyacc.schedule.strategies.contraction import TINY_TILE, find_contraction, is_worth_tiling
-from polyacc.schedule.strategies.rows import find_rows
+from polyacc.schedule.strategies.rows import can_split, find_rows, with_rows_in_registers
+from polyacc.schedule.strategies.transpose import find_transpose
 from polyacc.schedule.strides import fastest_first
 from polyacc.schedule.tree import Parallel, Threads
 
@@ -22,15 +24,29 @@ def planner_for(options: Options, is_thorough: bool) -> Planner:
     def map_to_threads(band: Band) -> Parallel:
         return Parallel(band, Threads(tuple(fastest_first(band.group, band.axes))))
 
-    def map_to_gpu(band: Band) -> Parallel:
+    if not is_thorough:
+        return Planner(map_to_threads, allow_atomics=True, allow_skewing=False, is_thorough=False)
+
+    def map_to_gpu(band: Band, insist: bool = True) -> Parallel | None:
         if contraction := find_contraction(band):
             if options.tiny_tiles:
                 return Parallel(band, replace(contraction, tile=TINY_TILE))
             if is_worth_tiling(band, contraction):
                 return Parallel(band, contraction)
         if rows := find_rows(band):
-            return Parallel(band, rows)
-        return map_to_threads(band)
+            mapping = with_rows_in_registers(band, rows, options, insist)
+            return mapping and Parallel(band, mapping)
+        if band.column_sums:
+            return None
+        threads = Threads(tuple(fastest_first(band.group, band.axes)))
+        return Parallel(band, find_transpose(band, threads) or threads)
 
-    map_band = map_to_gpu if is_thorough else map_to_threads
-    return Planner(map_band, allow_atomics=True, allow_skewing=True, is_thorough=is_thorough)
+    def stays_splittable(band: Band) -> bool:
+        rows = find_rows(band)
+        return rows is None or can_split(band, rows)
+
+    # Rows too long for a block are planned again without the fusion that keeps them from being split, and
+    # what still has no strategy then, without column sums.
+    last = Planner(functools.partial(map_to_gpu, insist=False), allow_atomics=True, allow_skewing=True)
+    unfused = replace(last, allow_column_sums=True, may_fuse=stays_splittable, fallback=last)
+    return replace(last, map_band=map_to_gpu, allow_column_sums=True, fallback=unfused)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
+
+import islpy as isl
 
 from polyacc.ir import Expr, Update, Var
 from polyacc.model.statements import Statement
@@ -55,6 +57,19 @@ class Threads:
     """A thread for each point. Neighbouring threads differ in the first axis."""
 
     axes: tuple[Axis, ...]
+    #: Whether some array is contiguous along the second axis instead, and goes through shared memory.
+    transposes: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """All loops of all rows lie within these limits, and each lane keeps `each` columns in registers."""
+
+    low: isl.PwAff
+    high: isl.PwAff
+    each: int
+    #: Whether a row is longer than a block's lanes hold, so that several blocks share it.
+    is_split: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +81,7 @@ class Rows:
     team: Node
     #: Whether neighbouring lanes, rather than neighbouring points, touch neighbouring memory.
     lanes_are_contiguous: bool
+    columns: Columns | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,6 +166,22 @@ def is_parallel(root: Node) -> bool:
     return any(isinstance(node, Parallel) for node in nodes(root))
 
 
+def loops_in_order(node: Node) -> int:
+    """How many nested loops run in order outside any kernel, or in a single thread."""
+    if isinstance(node, Parallel):
+        return 0
+    if isinstance(node, Serial):
+        return max(map(node.group.depth, node.group.statements))
+    return isinstance(node, Sequential) + max(map(loops_in_order, children(node)))
+
+
+def sequential_work(roots: Sequence[Node]) -> tuple[int, int]:
+    """Less is better: first the loops around kernels, then the most loops that one point of a kernel has."""
+    kernels = (node for root in roots for node in outside_kernels(root) if isinstance(node, Parallel))
+    inner = (node.band.inner_depth(statement) for node in kernels for statement in node.group.statements)
+    return max(map(loops_in_order, roots), default=0), max(inner, default=0)
+
+
 def format_tree(node: Node) -> str:
     def spelled(*axes: Axis) -> list[str]:
         return [f"  {axis.name} = {'; '.join(map(str, axis.coordinate.values()))}" for axis in axes]
@@ -163,6 +195,7 @@ def format_tree(node: Node) -> str:
         case Parallel(band, mapping):
             lines = [f"parallel {names} as {type(mapping).__name__.lower()}", *spelled(*band.axes)]
             lines += [f"  total of {each.storage.name}" for each in band.totals]
+            lines += [f"  column sums of {each.storage.name}" for each in band.column_sums]
             lines += [f"  atomic on {each.storage.name}" for each in band.atomics]
     return "\n".join(
         lines + [f"    {line}" for child in children(node) for line in format_tree(child).splitlines()]

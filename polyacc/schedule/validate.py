@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import islpy as isl
 
 from polyacc.model.accesses import Mode
 from polyacc.model.context import renew_budget
 from polyacc.model.dependences import Dependence, Kind
 from polyacc.model.region import Region
-from polyacc.schedule.group import level_pairs
+from polyacc.schedule.group import Axis, level_pairs
 from polyacc.schedule.tree import Contraction, Node, Parallel, Sequential, Serial, Steps, children, nodes
 
 
@@ -46,11 +48,11 @@ def _is_respected(node: Node, dependence: Dependence, pairs: isl.Map) -> bool:
             return source < sink or (source == sink and _is_respected(node.children[sink], dependence, pairs))
         case Sequential(_, axis, child):
             before, after = (isl.Map.from_aff(axis.coordinate[end]) for end in dependence.ends)
-            level = pairs.intersect(level_pairs(dependence, axis.coordinate))
+            level = _at(pairs.intersect(level_pairs(dependence, axis.coordinate)), dependence, [axis])
             return pairs.is_subset(before.lex_le_map(after)) and _is_respected(child, dependence, level)
         case Parallel(band, mapping):
             ends = (dependence.source, dependence.sink)
-            if deferred := [end for end in ends if end in band.totals or end in band.atomics]:
+            if deferred := [end for end in ends if end in band.deferred]:
                 return len(deferred) == 2 and dependence.kind is Kind.REDUCTION
             staged = mapping.core if isinstance(mapping, Contraction) else None
             if any(end.statement is staged and end.mode is Mode.READ for end in ends):
@@ -58,4 +60,13 @@ def _is_respected(node: Node, dependence: Dependence, pairs: isl.Map) -> bool:
             in_one_point = all(
                 pairs.is_subset(level_pairs(dependence, axis.coordinate)) for axis in band.axes
             )
-            return in_one_point and all(_is_respected(team, dependence, pairs) for team in children(node))
+            return in_one_point and all(
+                _is_respected(team, dependence, _at(pairs, dependence, band.axes)) for team in children(node)
+            )
+
+
+def _at(pairs: isl.Map, dependence: Dependence, axes: Iterable[Axis]) -> isl.Map:
+    """Gives the axes' parameters their values, which the coordinates further down may name."""
+    for axis in axes:
+        pairs = pairs.intersect_domain(axis.instances(dependence.source.statement))
+    return pairs

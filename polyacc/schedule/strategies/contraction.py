@@ -37,7 +37,7 @@ _LARGEST_TERM = 12
 
 
 def find_contraction(band: Band) -> Contraction | None:
-    if len(band.axes) < 2 or band.totals or band.atomics or not band.has_inner_loops:
+    if len(band.axes) < 2 or band.deferred or not band.has_inner_loops:
         return None
     looping = [statement for statement in band.group.statements if band.point.depth(statement)]
     match looping, looping[0].body if looping else ():
