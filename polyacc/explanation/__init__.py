@@ -54,7 +54,7 @@ def explain(variant: Variant, values: Values, reason: str | None = None) -> Expl
                 for each in report.statements
             ],
             "kernels": [
-                _kernel(kernel, about, *launches[kernel.name])
+                _kernel(kernel, about, program, *launches[kernel.name])
                 for kernel, about in zip(program.kernels, report.kernels, strict=True)
             ],
             "privatized": list(report.privatized),
@@ -95,13 +95,15 @@ def _loop(loop: LoopReport, reason: str) -> dict[str, Any]:
     }
 
 
-def _kernel(kernel: Kernel, about: KernelReport, grid: list[int], block: list[int]) -> dict[str, Any]:
+def _kernel(
+    kernel: Kernel, about: KernelReport, program: Program, grid: list[int], block: list[int]
+) -> dict[str, Any]:
     return {
         "name": kernel.name,
         "strategy": about.strategy,
         "lines": list(about.lines),
         "params": [
-            {"name": source_name(item.name), "type": f"{item.type}{'*' * isinstance(item, Array)}"}
+            {"name": _parameter_name(item, program), "type": f"{item.type}{'*' * isinstance(item, Array)}"}
             for item in kernel.parameters
         ],
         "grid": grid,
@@ -109,6 +111,13 @@ def _kernel(kernel: Kernel, about: KernelReport, grid: list[int], block: list[in
         "shared_bytes": shared_layout(kernel.shared).size,
         "notes": list(about.notes),
     }
+
+
+def _parameter_name(item: Var | Array, program: Program) -> str:
+    """What the compiler derives from an argument must not pass for the argument."""
+    name = source_name(item.name)
+    is_taken = item not in program.parameters and any(source_name(p.name) == name for p in program.parameters)
+    return f"{name}'" if is_taken and isinstance(item, Array) else name
 
 
 def _launch_shapes(program: Program, values: Values) -> dict[str, tuple[list[int], list[int]]]:

@@ -45,11 +45,12 @@ class Fates:
             if isinstance(stmt, Assign | Update):
                 yield StatementReport(stmt.position, depth, 0)
             elif isinstance(stmt, For | While):
-                yield self._host_loop(stmt, depth)
+                yield self._unscheduled_loop(stmt, depth, _NOT_AFFINE)
             for inner in walk.bodies(stmt):
                 yield from self.on_host(inner, depth + isinstance(stmt, For | While))
 
-    def _host_loop(self, loop: For | While, depth: int) -> LoopReport:
+    def _unscheduled_loop(self, loop: For | While, depth: int, otherwise: str) -> LoopReport:
+        """A loop on the host or inside one statement. An earlier attempt may have modelled it."""
         report = serial_loop(loop, depth, self.names, _opacity(loop))
         if isinstance(loop, While) or report.reason:
             return report
@@ -58,10 +59,8 @@ class Fates:
                 modelled = inside[0].loops[inside[0].counters.index(loop.counter)]
                 if carried := causes.carried(region, inside, modelled, self.names):
                     return self._blaming(report, modelled, carried[0])
-                return replace(
-                    report, reason="it carries no dependence, but the loops inside it supply threads"
-                )
-        return replace(report, reason=_NOT_AFFINE)
+                otherwise = "it carries no dependence, but no kernel of its own would pay"
+        return replace(report, reason=otherwise)
 
     def _in_region(self, scheduled: ScheduledRegion, depth: int) -> Iterator[Fate]:
         statements = scheduled.region.statements
@@ -82,7 +81,7 @@ class Fates:
             if isinstance(stmt, Assign | Update):
                 yield StatementReport(stmt.position, depth, dims)
             if isinstance(stmt, For | While):
-                yield serial_loop(stmt, depth, self.names, _opacity(stmt) or _why_whole(stmt, scope))
+                yield self._unscheduled_loop(stmt, depth, _why_whole(stmt, scope))
                 yield from self._in_statement(stmt.body, None, depth + 1, dims)
             else:
                 for inner in walk.bodies(stmt):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from polyacc.explanation.spelling import UserNames
-from polyacc.ir import Kernel, LoadPack, StorePack, source_name, walk
+from polyacc.ir import Array, Kernel, LoadPack, StorePack, source_name, walk
 from polyacc.model.accesses import Reference
 from polyacc.report import KernelReport
 from polyacc.schedule.group import Axis, Group, coefficients
@@ -19,7 +19,8 @@ def describe_kernel(
     lines = {stmt.position.line for stmt in code if walk.targets(stmt)}.intersection(source_lines)
     around = [each for each in tree if isinstance(each, Sequential) and node in nodes(each)]
     if kernel.strategy == "combine" and isinstance(node, Parallel):
-        lines = {each.accesses[0].position.line for each in node.band.deferred} or lines
+        combined = node.band.deferred.difference(node.band.atomics)
+        lines = {each.accesses[0].position.line for each in combined} or lines
         notes = ["combines the partial results of the kernel before it"]
     elif isinstance(node, Parallel):
         notes = [*_mapping(node), *_packs(kernel)]
@@ -31,6 +32,11 @@ def describe_kernel(
             notes.append(f"each team keeps partial column sums of {sums}")
     else:
         notes = ["one thread"]
+    if not lines:
+        filled = {names.of(item.name) for item in walk.written_by(kernel.body) if isinstance(item, Array)}
+        notes += [
+            f"copies `{name}`, so that the loops can run in parallel" for name in sorted(filter(None, filled))
+        ]
     if around:
         notes.append(f"launched for each {', '.join(_spelled(each.axis, node.group) for each in around)}")
     is_wavefront = kernel.strategy == "map" and any(each.is_wavefront for each in around)

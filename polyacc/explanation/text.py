@@ -23,7 +23,8 @@ def as_text(facts: Facts) -> str:
         _loops(facts),
         *map(_kernel, facts["kernels"]),
         _liberties(facts),
-        *(_guards(facts["guards"], holds) for holds in _GUARD_TITLES),
+        _guards([] if facts["ordered_because"] else facts["guards"], holds=True),
+        _guards(facts["guards"], holds=False),
     ]
     return "\n\n".join(filter(None, map("\n".join, sections)))
 

@@ -118,8 +118,8 @@ def _region(scheduled: ScheduledRegion, names: Names, launcher: Launcher) -> Bod
         *_node(scheduled.tree, site, launcher),
         *(Assign(variable, cells[variable]) for variable in scheduled.outgoing if variable in cells),
     )
-    moderate = region.scope.steady_values_are_moderate()
-    return body if moderate == build.TRUE else (If(moderate, body, region.body),)
+    is_modelled = build.all_of([region.scope.steady_values_are_moderate(), region.premise])
+    return body if is_modelled == build.TRUE else (If(is_modelled, body, region.body),)
 
 
 def _node(node: Node, site: Site, launcher: Launcher) -> Body:

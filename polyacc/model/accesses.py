@@ -35,7 +35,7 @@ from polyacc.ir import (
     walk,
 )
 from polyacc.model.affine import SHORTEST_CONSTANT_ROW
-from polyacc.model.context import eliminate, renew_budget, symbol, tuple_of
+from polyacc.model.context import EVERYTHING, constant, eliminate, renew_budget, symbol, tuple_of
 from polyacc.model.ranges import greatest_value
 from polyacc.model.scope import Scope
 from polyacc.model.statements import Statement
@@ -181,6 +181,29 @@ def first_extents(body: Body, scope: Scope) -> dict[Array, int | None]:
             elif (last := greatest_value(access.scope, index)) is not None:
                 extents[place.array] = max(so_far, last + 1)
     return extents
+
+
+def no_negative_writes(body: Body, scope: Scope) -> isl.Set:
+    """The steady values with which no loop writes at a subscript that counts from the end.
+
+    Without that, `a[i]` for `i in range(start, stop)` might come round to the same element twice.
+    """
+    granted = EVERYTHING
+    if not scope.steady or not any(isinstance(e, Subscript) and e.from_end for e in walk.expressions(body)):
+        return granted
+    for access in _accesses(body, scope, certain=False):
+        counters = access.scope.counters - scope.counters
+        for part in () if access.mode is Mode.READ else walk.operands(access.place):
+            if not (isinstance(part, Subscript) and part.from_end and counters & walk.variables(part.index)):
+                continue
+            if form := access.scope.form(part.index):
+                renew_budget()
+                names, reached = sorted(map(scope.symbols.name, counters)), access.scope.domain
+                negative = eliminate(reached.intersect(form.value.lt_set(constant(0))), names)
+                never = granted.subtract(negative.gist(eliminate(reached, names))).coalesce()
+                is_possible = scope.witness.peek(scope.symbols.condition(scope.at_the_call(never)))
+                granted = never if is_possible and never.n_basic_set() == 1 else granted
+    return granted
 
 
 def _unchecked(index: Expr) -> Expr:

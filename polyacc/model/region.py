@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from polyacc.ir import Body, For, Names, Var, walk
+from polyacc.ir import Body, Expr, For, Names, Var, walk
 from polyacc.ir.printer import format_body
-from polyacc.model.accesses import Reference, Storage, references
+from polyacc.model.accesses import Reference, Storage, no_negative_writes, references
 from polyacc.model.dependences import Dependence, dependences
 from polyacc.model.scope import Scope
 from polyacc.model.statements import Statement, cut
@@ -22,6 +22,8 @@ class Region:
     owners: Mapping[Storage, Var]
     references: tuple[Reference, ...]
     dependences: tuple[Dependence, ...]
+    #: What the model assumes of values that only the running host knows, which must test it.
+    premise: Expr
 
 
 def region_scope(body: Body, around: Scope) -> Scope:
@@ -33,9 +35,14 @@ def region_scope(body: Body, around: Scope) -> Scope:
 
 def model_region(body: Body, around: Scope, owners: Mapping[Var, Var], names: Names, finely: bool) -> Region:
     scope = region_scope(body, around)
+    granted = no_negative_writes(body, scope)
+    scope = scope.restricted(granted)
     pieces = cut(body, scope, owners, names, finely)
     found = tuple(references(pieces.statements, pieces.owners))
-    return Region(body, scope, tuple(pieces.statements), pieces.owners, found, tuple(dependences(found)))
+    premise = scope.symbols.condition(granted)
+    return Region(
+        body, scope, tuple(pieces.statements), pieces.owners, found, tuple(dependences(found)), premise
+    )
 
 
 def format_region(region: Region) -> str:

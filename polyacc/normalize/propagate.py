@@ -85,6 +85,8 @@ class _Propagation:
         self._witness = witness
         self._copies_values = values
         self._arrays: dict[Array, Array] = {}
+        #: False in a branch that this call does not take, whose checks would only multiply the variants.
+        self._is_reached = True
 
     def body(self, body: Body, known: _Known, in_loop: bool) -> Body:
         """Leaves in `known` what holds after the body."""
@@ -112,7 +114,11 @@ class _Propagation:
 
     def _holds(self, condition: Expr, kind: str, line: int) -> bool:
         reason = f"line {line} raises no {kind}"
-        return self._witness.is_static(condition) and self._witness.assume(condition, reason)
+        return (
+            self._is_reached
+            and self._witness.is_static(condition)
+            and self._witness.assume(condition, reason)
+        )
 
     def _statement(self, stmt: Stmt, known: _Known, in_loop: bool) -> Body:
         if isinstance(stmt, While):
@@ -151,6 +157,14 @@ class _Propagation:
                 _define(known, target, value)
         return (stmt,)
 
+    def _arm(self, condition: Expr, body: Body, known: _Known, in_loop: bool) -> Body:
+        was_reached = self._is_reached
+        if self._witness.is_static(condition) and not self._witness.peek(condition):
+            self._is_reached = False
+        result = self.body(body, known, in_loop)
+        self._is_reached = was_reached
+        return result
+
     def _branch(self, stmt: If, known: _Known, in_loop: bool) -> Body:
         condition = stmt.condition
         matters = isinstance(condition, Const) or in_loop or walk.has_loop([stmt])
@@ -158,7 +172,8 @@ class _Propagation:
             taken = self._witness.assume(condition, f"the condition at line {stmt.position.line} holds")
             return self.body(stmt.then if taken else stmt.otherwise, known, in_loop)
         if_true, if_false = dict(known), dict(known)
-        then, otherwise = self.body(stmt.then, if_true, in_loop), self.body(stmt.otherwise, if_false, in_loop)
+        then = self._arm(condition, stmt.then, if_true, in_loop)
+        otherwise = self._arm(build.negate(condition), stmt.otherwise, if_false, in_loop)
         written = walk.written_by(then + otherwise)
         _forget(known, written)
         for variable in if_true:

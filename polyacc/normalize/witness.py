@@ -44,7 +44,7 @@ class Witness:
         return can_evaluate(expr) and walk.variables(expr) <= self.inputs
 
     def choose(self, name: str, default: _Value, candidates: Iterable[_Value]) -> _Value:
-        """A choice that only affects speed: the pinned value, if that is a candidate here, else the default."""
+        """A choice that only affects speed: the pinned value if that is a candidate, else the default."""
         allowed = tuple(dict.fromkeys([default, *candidates]))
         value = next((each for each in allowed if each == self._pins.get(name)), default)
         known = self.choices[name].candidates if name in self.choices else ()

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from polyacc.ir import Allocate, Array, Assign, Block, Body, Expr, For, If, Load, Names, Stmt, Var, walk
+from polyacc.ir import Allocate, Array, Assign, Block, Body, Expr, For, If, Load, Names, Stmt, Var, build, walk
 from polyacc.ir.evaluate import can_evaluate
 from polyacc.model.accesses import Storage
 from polyacc.model.context import renew_budget
@@ -44,7 +44,7 @@ class Outline:
     #: Host code. A region is a `Block` that holds its loop IR, under its label in `regions`.
     body: Body
     regions: Mapping[str, ScheduledRegion]
-    #: Regions that were modelled and then divided further. They tell why a loop stayed on the host.
+    #: Regions that were modelled and then given up. They tell why a loop outside the final model is serial.
     abandoned: tuple[Region, ...]
 
     @property
@@ -59,7 +59,8 @@ def outline(loops: Loops, scope: Scope, planner: Planner) -> Outline:
     )
     labels = [stmt.label for stmt in walk.statements(body) if isinstance(stmt, Block)]
     regions = {label: outliner.regions[label] for label in labels if label in outliner.regions}
-    return Outline(body, regions, tuple(outliner.abandoned))
+    abandoned = tuple(each.region for label, each in outliner.regions.items() if label not in regions)
+    return Outline(body, regions, abandoned)
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,6 @@ class _Outliner:
     owners: Mapping[Var, Var]
     planner: Planner
     regions: dict[str, ScheduledRegion] = field(default_factory=dict)
-    abandoned: list[Region] = field(default_factory=list)
     names: Names = field(default_factory=lambda: Names("r"))
 
     def body(self, body: Body, place: _Place) -> Body:
@@ -147,11 +147,12 @@ class _Outliner:
         still_hides = any(map(_may_hide_parallelism, self._regions_in([hosted])))
         if not self._has_kernels(hosted) or (still_hides and is_parallel(scheduled.tree)):
             return marked
-        self.abandoned.append(scheduled.region)
         return (hosted,)
 
     def _renamed(self, scheduled: ScheduledRegion, place: _Place) -> Body | None:
         """The region with more storage for some array, if that makes it more parallel."""
+        if scheduled.region.premise != build.TRUE:  # the rewritten code would also run where it fails
+            return None
         # A copy of a whole array costs a CPU more than its few cores gain.
         for propose in (with_private_scratch, with_snapshots)[: 1 + self.planner.allow_skewing]:
             if body := propose(scheduled.region, self.names):
