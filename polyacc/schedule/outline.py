@@ -10,7 +10,22 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from polyacc.ir import Allocate, Array, Assign, Block, Body, Expr, For, If, Load, Names, Stmt, Var, build, walk
+from polyacc.ir import (
+    Allocate,
+    Array,
+    Assign,
+    Block,
+    Body,
+    Expr,
+    For,
+    If,
+    Load,
+    Names,
+    Stmt,
+    Var,
+    build,
+    walk,
+)
 from polyacc.ir.evaluate import can_evaluate
 from polyacc.model.accesses import Storage
 from polyacc.model.context import renew_budget

@@ -54,6 +54,14 @@ def test_bounds_read_from_memory(check):
     assert fates(compiled, floats(40), np.array([3, 40])) == ["parallel"]
 
 
+def test_a_shift_between_bounds_that_wrap(check):
+    def kernel(a, limits):
+        for i in range(limits[0], limits[1]):
+            a[i] = a[i + 1]
+
+    check_calls(check, kernel, *((floats(40), np.array(each)) for each in [(3, 39), (-40, 39)]))
+
+
 def test_counters_near_the_ends_of_their_type(check):
     def kernel(a, low, high):
         for i in range(low, high):
