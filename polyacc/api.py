@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from polyacc.options import as_pins
 from polyacc.runtime import cuda
 from polyacc.runtime.arrays import DeviceArray, copy_to
 from polyacc.settings import Request, Settings, with_environment
@@ -27,13 +28,20 @@ def jit(
     exact: bool = ...,
     strict: bool = ...,
     ftz: bool = ...,
+    pin: Mapping[str, int | str] | None = ...,
     **switches: Any,
 ) -> JitFunction: ...
 
 
 @overload
 def jit(
-    *, target: Request = ..., exact: bool = ..., strict: bool = ..., ftz: bool = ..., **switches: Any
+    *,
+    target: Request = ...,
+    exact: bool = ...,
+    strict: bool = ...,
+    ftz: bool = ...,
+    pin: Mapping[str, int | str] | None = ...,
+    **switches: Any,
 ) -> Callable[[Callable[..., Any]], JitFunction]: ...
 
 
@@ -45,6 +53,7 @@ def jit(
     exact: bool = False,
     strict: bool = False,
     ftz: bool = False,
+    pin: Mapping[str, int | str] | None = None,
     **switches: Any,
 ) -> JitFunction | Callable[[Callable[..., Any]], JitFunction]:
     """Compiles a function of plain loops when it is first called. Use it as `@jit` or `@jit(...)`.
@@ -53,8 +62,9 @@ def jit(
     exact: keep the source's order of float operations, and raise wherever CPython does.
     strict: raise where a PerformanceWarning would be given.
     ftz: flush float32 subnormals to zero in GPU kernels.
+    pin: values for choices that `explain` lists, such as {"block": 128}, in place of any tuning.
     """
-    settings = _settings(target, exact, strict, ftz, switches)
+    settings = _settings(target, exact, strict, ftz, pin, switches)
 
     def decorate(function: Callable[..., Any]) -> JitFunction:
         from polyacc.dispatch import JitFunction
@@ -76,6 +86,7 @@ def load(
     exact: bool = False,
     strict: bool = False,
     ftz: bool = False,
+    pin: Mapping[str, int | str] | None = None,
     **switches: Any,
 ) -> LoadedFile:
     """Reads a C file. Its functions and file-scope variables are attributes of the result.
@@ -84,7 +95,7 @@ def load(
     """
     from polyacc.frontend.c import parse
 
-    settings = _settings(target, exact, strict, ftz, switches)
+    settings = _settings(target, exact, strict, ftz, pin, switches)
     if isinstance(include_dirs, str | os.PathLike):
         raise TypeError("include_dirs must be a list of folders")
     return LoadedFile(parse(path, defines, include_dirs), settings)
@@ -140,9 +151,18 @@ class LoadedFile:
 _SWITCHES = ("_checked", "_tiny_tiles", "_ordered", "_debug", "_arch")
 
 
-def _settings(target: Request, exact: bool, strict: bool, ftz: bool, switches: Mapping[str, Any]) -> Settings:
+def _settings(
+    target: Request,
+    exact: bool,
+    strict: bool,
+    ftz: bool,
+    pin: Mapping[str, int | str] | None,
+    switches: Mapping[str, Any],
+) -> Settings:
     for name in switches:
         if name not in _SWITCHES:
-            raise TypeError(f"unknown option {name!r}: the options are target, exact, strict and ftz")
+            raise TypeError(f"unknown option {name!r}: the options are target, exact, strict, ftz and pin")
     private = {name.removeprefix("_"): value for name, value in switches.items()}
-    return with_environment(Settings(target, exact, strict, ftz, **private))
+    return with_environment(
+        Settings(target, exact, strict, ftz, None if pin is None else as_pins(pin), **private)
+    )

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 Target = Literal["cuda", "sim", "cpu"]
+#: Names of choices and their values, sorted.
+Pins = tuple[tuple[str, int | str], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,10 +24,15 @@ class Options:
     ordered: bool = False
     #: Very small tiles, blocks and grids, so that tests meet every edge with small arrays.
     tiny_tiles: bool = False
-    #: Values for the choices that the compiler would otherwise make itself, by name.
-    pins: tuple[tuple[str, int | str], ...] = ()
+    #: Values for choices that the compiler would otherwise make itself. None stands for the tuner's record.
+    pins: Pins | None = None
+    #: The threads of a block, in kernels that have no shape of their own.
+    block_threads: int = 256
 
-    @property
-    def block_threads(self) -> int:
-        """The threads of a block, in kernels that have no shape of their own."""
-        return 64 if self.tiny_tiles else 256
+
+def as_pins(values: Mapping[str, int | str]) -> Pins:
+    if not isinstance(values, Mapping) or not all(
+        isinstance(name, str) and type(value) in (int, str) for name, value in values.items()
+    ):
+        raise TypeError('pin must map names to integers or strings, as in pin={"block": 128}')
+    return tuple(sorted(values.items()))

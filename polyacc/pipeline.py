@@ -39,7 +39,7 @@ def compile_variant(function: Function, values: Values, same: Mapping[str, str],
     """
     verify_function(function)
     for is_thorough in (True, False):
-        witness = Witness(function, values, options.pins)
+        witness = Witness(function, values, options.pins or ())
         try:
             with budget():
                 variant = _compile(function, same, Scope(Forms(witness)), options, is_thorough)
@@ -57,6 +57,9 @@ def _compile(
     loops = _without_checks(function, same, scope)
     if options.ordered:
         return _ordered(loops.function, witness, "the function is compiled in order")
+    if options.target != "cpu":
+        threads = witness.choose("block", 64 if options.tiny_tiles else options.block_threads, (128, 512, 64))
+        options = replace(options, block_threads=threads)
     loops, scheduled = _schedule(loops, scope, options, is_thorough)
     if not scheduled.is_parallel:
         report = describe(function, loops, scheduled, None, options)

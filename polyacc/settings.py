@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, replace
 from typing import Literal, cast, get_args
 
-from polyacc.options import Target
+from polyacc.options import Pins, Target
 
 Request = Literal["auto"] | Target
 TARGETS: tuple[str, ...] = ("auto", *get_args(Target))
@@ -19,6 +19,9 @@ class Settings:
     #: Raise where a PerformanceWarning would be given.
     strict: bool = False
     ftz: bool = False
+    pins: Pins | None = None
+    #: Give no PerformanceWarning.
+    quiet: bool = False
     #: Run the source as plain Python, or in order where it is not Python.
     disabled: bool = False
     #: Run in the source's order on the CPU, with no warning.

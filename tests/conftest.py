@@ -32,6 +32,7 @@ def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith("POLYACC_") and "FUZZ" not in name]:
         del os.environ[name]
     os.environ["POLYACC_DEBUG"] = "1"
+    os.environ["POLYACC_TUNING_DIR"] = os.devnull  # so that the developer's own records change nothing
     _record_generated_programs()
 
 

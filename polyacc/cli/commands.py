@@ -8,6 +8,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from polyacc import codegen, pipeline
 from polyacc.cli import output, reference
 from polyacc.cli.doctor import doctor
 from polyacc.cli.programs import Sample, arguments_for, load_source, sample_call
+from polyacc.cli.usage import pins_of
 from polyacc.compiled import Variant
 from polyacc.dispatch import JitFunction
 from polyacc.dispatch.verification import Agreement, Contender, Trial, compare_runs
@@ -25,15 +27,18 @@ from polyacc.frontend.c import CSource
 from polyacc.ir.printer import format_function
 from polyacc.options import Options, Target
 from polyacc.settings import Settings, with_environment
+from polyacc.tuning.record import recorded_pins
 
 
 def _options(options: argparse.Namespace, target: Target) -> Options:
     if options.arch not in codegen.ARCHITECTURES:
         raise ValueError(f"--arch must be one of {', '.join(codegen.ARCHITECTURES)}, not {options.arch!r}")
-    return Options(target, options.arch, options.exact, options.ftz)
+    return Options(target, options.arch, options.exact, options.ftz, pins=pins_of(options))
 
 
 def _variant(sample: Sample, options: Options, is_strict: bool) -> Variant:
+    if options.pins is None:
+        options = replace(options, pins=recorded_pins(sample.function, sample.values, options))
     variant = pipeline.compile_variant(sample.function, sample.values, {}, options)
     if variant.serial_reason and is_strict:
         raise PerformanceWarning(_no_kernels(sample, variant))
@@ -125,13 +130,25 @@ def _saved_result(name: str, result: Any) -> dict[str, Any]:
     return {} if result is None else {name: result}
 
 
+def _settings(options: argparse.Namespace) -> Settings:
+    return with_environment(
+        Settings(options.target, options.exact, options.strict, options.ftz, pins_of(options))
+    )
+
+
+def _tune(options: argparse.Namespace) -> int:
+    source = load_source(options)
+    arguments = arguments_for(source, options.values, options.seed)
+    print(JitFunction(source, _settings(options)).tune(budget_s=options.budget, **arguments))
+    return 0
+
+
 def _run(options: argparse.Namespace) -> int:
     if options.output:
         output.require_writable(options.output, options.file)
     source = load_source(options)
     arguments = arguments_for(source, options.values, options.seed)
-    settings = with_environment(Settings(options.target, options.exact, options.strict, options.ftz))
-    function = JitFunction(source, settings)
+    function = JitFunction(source, _settings(options))
     inputs = (
         {
             name: value.copy("K") if isinstance(value, np.ndarray) else value
@@ -158,5 +175,6 @@ COMMANDS: dict[str, Callable[[argparse.Namespace], int]] = {
     "compile": _compile,
     "explain": _explain,
     "run": _run,
+    "tune": _tune,
     "doctor": doctor,
 }

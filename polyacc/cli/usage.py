@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
+from polyacc.options import Pins, as_pins
 from polyacc.settings import TARGETS
 
 _DESCRIPTION = "Compiles plain loops, in C or Python, to parallel code for NVIDIA GPUs and for CPUs."
@@ -29,10 +30,27 @@ def _define(text: str) -> tuple[str, str]:
     return name, value if has_value else "1"
 
 
+def _pin(text: str) -> tuple[str, int | str]:
+    name, _, value = text.partition("=")
+    if not (name and value):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name, int(value) if re.fullmatch(r"-?[0-9]{1,18}", value) else value
+
+
+def pins_of(options: argparse.Namespace) -> Pins | None:
+    return as_pins(dict(options.pins)) if options.pins else None
+
+
 def _value(text: str) -> str:
     if not (re.match(r"[^\W\d][\w.]*=.", text) or text.endswith(".npz")):
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE or a .npz file")
     return text
+
+
+def seconds(text: str) -> float:
+    if not float(text) >= 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
+    return float(text)
 
 
 def _command(name: str, description: str, *examples: str) -> argparse.ArgumentParser:
@@ -60,6 +78,14 @@ def _command(name: str, description: str, *examples: str) -> argparse.ArgumentPa
     add("-I", dest="include_dirs", metavar="DIR", action="append", default=[], help="search DIR for headers")
     add("--exact", action="store_true", help="keep the source's order of float operations")
     add("--ftz", action="store_true", help="flush float32 subnormals to zero in GPU kernels")
+    add(
+        "--pin",
+        dest="pins",
+        metavar="NAME=VALUE",
+        action="append",
+        type=_pin,
+        help="fix a choice that `explain` lists",
+    )
     add("--strict", action="store_true", help="fail, not warn, if the function does not run in parallel")
     add("--traceback", action="store_true", help="show Python's traceback on failure, for a bug report")
     return parser
@@ -118,6 +144,20 @@ def _run() -> argparse.ArgumentParser:
     return parser
 
 
+def _tune() -> argparse.ArgumentParser:
+    parser = _command(
+        "tune",
+        "Searches for a function's fastest strategies and sizes, and records them for later calls.\n"
+        "The arrays of a C function that are not given are filled with seeded data.",
+        "gemm.c n=4096 alpha=1.5 --budget 120",
+    )
+    add = parser.add_argument
+    add("--target", choices=TARGETS, default="auto", help="where to run (default: a GPU if there is one)")
+    add("--budget", type=float, default=30, metavar="SECONDS", help="default: %(default)s")
+    add("--seed", type=int, default=0, help="for the data that is filled in (default: %(default)s)")
+    return parser
+
+
 def _doctor() -> argparse.ArgumentParser:
     description = (
         "Reports the libraries, tools and GPU that polyacc finds, and tries a small function on each target."
@@ -131,6 +171,7 @@ _COMMANDS = {
     "compile": (_compile, "write a function's GPU kernels as PTX"),
     "explain": (_explain, "say what runs in parallel, and why the rest does not"),
     "run": (_run, "call a function on given or seeded data, and check it"),
+    "tune": (_tune, "find and record the fastest strategies and tile sizes"),
     "doctor": (_doctor, "check the installation and the GPU"),
 }
 

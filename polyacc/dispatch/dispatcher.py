@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from polyacc.codegen import Instrumentation
+from polyacc.compiled import Choice
 from polyacc.dispatch import routing
 from polyacc.dispatch.calls import Call, Signatures
 from polyacc.dispatch.execution import execute
@@ -43,7 +44,9 @@ class Dispatcher:
 
     def options_for(self, target: Target, arch: str | None = None) -> Options:
         settings = self.settings
-        options = Options(target, exact=settings.exact, ftz=settings.ftz, tiny_tiles=settings.tiny_tiles)
+        options = Options(
+            target, exact=settings.exact, ftz=settings.ftz, tiny_tiles=settings.tiny_tiles, pins=settings.pins
+        )
         if arch is None and target == "sim":
             arch = settings.arch
         if arch is None and target == "cuda" and (gpu := cuda.find_device()):
@@ -71,7 +74,7 @@ class Dispatcher:
         message = f"{self.source.name}() {text}"
         if self.settings.strict:
             raise PerformanceWarning(f"{position}: {message}")
-        if text not in self._warned:
+        if text not in self._warned and not self.settings.quiet:
             self._warned.add(text)
             try:
                 warnings.warn_explicit(message, PerformanceWarning, position.file, position.line)
@@ -87,8 +90,21 @@ class Dispatcher:
         if call.options.target == "cuda":
             cuda.open_device()
         route = routing.choose(call, lambda build: build.load(instrumentation), self.settings.debug)
+        if not route.reason:
+            self._warn_of_idle_pins(call, route.build.variant.choices)
         call.geometry.latest = key, route
         return route
+
+    def _warn_of_idle_pins(self, call: Call, choices: Sequence[Choice]) -> None:
+        made = {choice.name: choice for choice in choices}
+        for name, value in self.settings.pins or ():
+            if name not in made:
+                self.warn(call, f"ignores the pin {name!r}: its choices are {', '.join(made) or 'none'}")
+            elif value not in (allowed := made[name].candidates):
+                self.warn(
+                    call,
+                    f"ignores the pin {name}={value!r}: the candidates are {', '.join(map(repr, allowed))}",
+                )
 
     def _attempt(
         self, call: Call, route: Route, instrumentation: Instrumentation, profile: Profile | None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from time import perf_counter
@@ -24,6 +25,7 @@ from polyacc.runtime.views import View
 from polyacc.settings import Settings
 
 if TYPE_CHECKING:
+    from polyacc.dispatch.tuner import Tuning
     from polyacc.explanation import Explanation
 
 _CORRECTLY_ROUNDED = {"sqrt", "floor", "ceil", "trunc", "rint", "round", "fmod", "copysign", "fma"}
@@ -110,17 +112,34 @@ class JitFunction:
         call, settings = self.prepare(args, kwargs), self._dispatcher.settings
         if self.py_func:
             reference = Contender("plain Python", functools.partial(self.py_func, *self._bound))
-            names = list(inspect.signature(reference.function).parameters)
         else:
             reference = Contender("ordered code", JitFunction(self.source, replace(settings, ordered=True)))
+        exact = settings.exact and _rounds_correctly(call.function)
+        return compare_runs(Contender(self.__name__, self), reference, self._trial(call, args, kwargs), exact)
+
+    def tune(self, /, *args: Any, budget_s: float = 30.0, **kwargs: Any) -> Tuning:
+        """Searches for the fastest strategies and sizes, on copies of the arguments.
+
+        Later calls of about these sizes on this device use what it finds, in any process.
+        """
+        from polyacc.dispatch.tuner import tune
+
+        if not 0 <= budget_s < math.inf:
+            raise ValueError(f"budget_s must be a number of seconds, not {budget_s!r}")
+        call, dispatcher = self.prepare(args, kwargs), self._dispatcher
+        trial = self._trial(call, args, kwargs)
+        return tune(dispatcher, call, self._bound, trial, budget_s, dispatcher.settings.exact)
+
+    def _trial(self, call: Call, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Trial:
+        if self.py_func:
+            names = list(inspect.signature(self.py_func).parameters)[len(self._bound) :]
+        else:
             # The fields of a structure `p` are the parameters `p.x` and so on.
             names = [
                 *dict.fromkeys(source_name(item.name).split(".")[0] for item in call.function.parameters)
             ]
         labels = [names[at] if at < len(names) else f"argument {at + 1}" for at in range(len(args))]
-        trial = Trial(args, kwargs, labels, _state(call, (*args, *kwargs.values())))
-        exact = settings.exact and _rounds_correctly(call.function)
-        return compare_runs(Contender(self.__name__, self), reference, trial, exact)
+        return Trial(args, kwargs, labels, _state(call, (*args, *kwargs.values())))
 
     def __get__(self, instance: object, owner: type | None = None) -> JitFunction:
         if instance is None or self._bound or self.py_func is None:
@@ -142,9 +161,7 @@ def _state(call: Call, arguments: tuple[Any, ...]) -> dict[str, View]:
     passed = {array.storage for _, array in arrays_in(arguments) if isinstance(array, DeviceArray)}
     for name, storage in call.storages.items():
         if storage not in passed:
-            raise TypeError(
-                f"verify cannot copy the device array `{source_name(name)}`: pass it as an argument"
-            )
+            raise TypeError(f"cannot copy the device array `{source_name(name)}`: pass it as an argument")
     written = call.signature.usage.written - call.storages.keys()
     return {source_name(name): view for name, view in call.views.items() if name in written}
 

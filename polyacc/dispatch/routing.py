@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from polyacc.compiled import Variant
 from polyacc.dispatch.calls import Call
@@ -14,6 +14,7 @@ from polyacc.options import Options
 from polyacc.runtime.cuda import CudaError
 from polyacc.runtime.placement import Placement
 from polyacc.runtime.staging import TransferPlan, plan_transfers
+from polyacc.tuning.record import recorded_pins
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +42,10 @@ def choose(call: Call, finish: Callable[[Build], object], debug: bool) -> Route:
     if reason := geometry.placement.overlap or geometry.failure:
         return in_order(call, reason)
     try:
-        build = call.signature.variants.select(call.values, call.same, call.options)
+        options = call.options
+        if options.pins is None:
+            options = replace(options, pins=recorded_pins(call.function, call.values, options))
+        build = call.signature.variants.select(call.values, call.same, options)
         if build.variant.serial_reason is None:
             finish(build)
             return _route(call, build, geometry.placement)

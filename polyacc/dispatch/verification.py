@@ -57,20 +57,32 @@ class Trial:
 
 def compare_runs(ours: Contender, reference: Contender, trial: Trial, exact: bool) -> Agreement:
     """Raises Mismatch at the first difference."""
-    got, got_error = _observe(ours.function, trial)
-    want, want_error = _observe(reference.function, trial)
+    got, got_error = observe(ours.function, trial)
+    want, want_error = observe(reference.function, trial)
     if got_error or want_error:
         if want_error and isinstance(got_error, type(want_error)):
             return Agreement(ours.name, reference.name, 0.0, type(want_error).__name__)
         raise Mismatch(f"{ours.name} {_ending(got_error)}, but {reference.name} {_ending(want_error)}")
-    tolerance = 0.0 if exact else tolerance_for([*want.values(), *trial.args, *trial.kwargs.values()])
-    for label in want:
-        if difference := first_difference(label, got[label], want[label], tolerance):
-            raise Mismatch(f"{ours.name} differs from {reference.name}: {difference}")
-    return Agreement(ours.name, reference.name, tolerance)
+    if difference := difference_between(got, want, trial, exact):
+        raise Mismatch(f"{ours.name} differs from {reference.name}: {difference}")
+    return Agreement(ours.name, reference.name, _tolerance(want, trial, exact))
 
 
-def _observe(function: Callable[..., Any], trial: Trial) -> tuple[dict[str, Any], Exception | None]:
+def difference_between(
+    got: Mapping[str, Any], want: Mapping[str, Any], trial: Trial, exact: bool
+) -> str | None:
+    """The first one between what `observe` saw in two runs."""
+    tolerance = _tolerance(want, trial, exact)
+    return next(
+        filter(None, (first_difference(label, got[label], want[label], tolerance) for label in want)), None
+    )
+
+
+def _tolerance(want: Mapping[str, Any], trial: Trial, exact: bool) -> float:
+    return 0.0 if exact else tolerance_for([*want.values(), *trial.args, *trial.kwargs.values()])
+
+
+def observe(function: Callable[..., Any], trial: Trial) -> tuple[dict[str, Any], Exception | None]:
     """Every array after a run and its result, by name, or else what it raised."""
     copies = copy_arguments([*trial.args, *trial.kwargs.values()])
     args, kwargs = copies[: len(trial.args)], dict(zip(trial.kwargs, copies[len(trial.args) :], strict=True))

@@ -61,6 +61,10 @@ def explain(variant: Variant, values: Values, reason: str | None = None) -> Expl
             "reassociated": list(report.reassociated),
             "atomic": list(report.atomic),
             "repeatable": report.is_repeatable,
+            "choices": [
+                {"name": each.name, "value": each.value, "candidates": list(each.candidates)}
+                for each in variant.choices
+            ],
             "guards": readable_guards(variant.guards),
         }
     )

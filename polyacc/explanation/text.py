@@ -88,6 +88,8 @@ def _liberties(facts: Facts) -> Iterator[str]:
     for key, title in _LISTS.items():
         if facts[key]:
             yield from _listing(title, facts[key])
+    if facts["choices"]:
+        yield from _listing("Choices", [f"{each['name']}={each['value']}" for each in facts["choices"]])
     if not facts["repeatable"]:
         yield "Atomic float updates may round differently from one run to the next."
 

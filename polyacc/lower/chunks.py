@@ -39,13 +39,14 @@ def lower_chunks(node: Parallel, site: Site, launcher: Launcher) -> Body:
 
     host = HostCode(site.names)
     least_work = 4 if launcher.options.tiny_tiles else _LEAST_WORK
+    most = node.group.region.scope.witness.choose("chunks", _MOST_CHUNKS, (16, 256, 4))
     worthwhile = build.maximum(build.apply(Op.TRUNC_DIV, _work(node.group), least_work), 1)
     return totals.launch(
         launcher,
         host,
         node,
         Design("map", body),
-        [build.minimum(worthwhile, site.extent(axis), _MOST_CHUNKS)],
+        [build.minimum(worthwhile, site.extent(axis), most)],
     )
 
 

@@ -42,16 +42,16 @@ def lower_sweep(node: Parallel, mapping: Rows, columns: Columns, site: Site, lau
 
     host = HostCode(names)
     points = host.let("points", build.mul(*map(site.extent, mapping.axes)))
-    length = host.let("columns", sweep.length)
+    length = host.let("columns", build.maximum(sweep.length, 1))
     needed = build.maximum(build.ceil_div(length, columns.each), build.minimum(length, WARP_SIZE))
     block = team.block(host, host.let("lanes", power_of_two(host.let("lanes", needed), threads)))
     pieces = host.let("pieces", build.ceil_div(length, build.mul(block[0], columns.each)))
     teams: Expr = points
     if sweep.column_sums or any(resident.outlives_rows for resident in sweep.residents):
         busy = build.ceil_div(BUSY_BLOCKS * threads, build.mul(block[0], pieces))
-        teams = build.minimum(
-            build.ceil_div(points, 2 if launcher.options.tiny_tiles else _ROWS_A_TEAM), busy
-        )
+        default = 2 if launcher.options.tiny_tiles else _ROWS_A_TEAM
+        rows = node.group.region.scope.witness.choose("rows.per_team", default, (8, 4, 48))
+        teams = build.minimum(build.ceil_div(points, rows), busy)
 
     body = (*sweep.clear_sums(), *sweep.loads(outliving=True), *over_rows, *sweep.publish_sums())
     body = sweep.over_pieces(body)
@@ -122,8 +122,8 @@ class _Sweep:
         body = substituted(
             totals.site.within([axis]).run(loop.band.point.domains), {axis.variable: self._column}
         )
-        lowest = self.in_row.knowing(symbol(axis.name).ge_set(self._columns.low))
-        applies = lowest.condition(axis.span.intersect(loop.group.occurs))
+        occurring = self.in_row.knowing(loop.group.occurs, symbol(axis.name).ge_set(self._columns.low))
+        applies = build.all_of([self.in_row.condition(loop.group.occurs), occurring.condition(axis.span)])
         return Pass(body, build.substitute(applies, {axis.variable: self._column}))
 
     def _for_each_column(self, applies: Expr, body: Body, held: Iterable[Var | Load]) -> Iterator[Stmt]:

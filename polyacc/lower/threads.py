@@ -17,7 +17,8 @@ def lower_threads(node: Parallel, mapping: Threads, site: Site, launcher: Launch
     x, *outer = mapping.axes
     body = totals.site.within(mapping.axes).run(node.band.point.domains)
     extents = [site.extent(axis) for axis in mapping.axes]
-    if packing := find_packing(body, x.variable):
+    packing = find_packing(body, x.variable)
+    if packing and node.group.region.scope.witness.choose("packs", 1, (0,)):
         body = _packed_loop(packing, site.start(x), site.stop(x), site)
         extents[0] = build.ceil_div(extents[0], packing.width)
     else:

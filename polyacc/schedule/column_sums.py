@@ -29,7 +29,7 @@ def sweeping_band(group: Group) -> Band | None:
         for each in group.references
         if each in free and _sums_columns(group, each, columns[each.statement])
     ]
-    if not sums:
+    if not sums or not group.region.scope.witness.choose("column_sums", 1, (0,)):
         return None
     count = len(group.free_loops[sums[0].statement]) - 1
     rows = {

@@ -58,10 +58,13 @@ def with_rows_in_registers(band: Band, rows: Rows, options: Options, insist: boo
     A row too long for one block is split across blocks, provided that its loops need nothing from one
     another. With `insist`, None where a split is called for and they do.
     """
-    columns = _columns(band, rows, 2 if options.tiny_tiles else _COLUMNS_A_LANE)
-    if columns is None:
-        return None if band.column_sums else rows
     scope = band.group.region.scope
+    columns = _columns(band, rows)
+    default = 2 if options.tiny_tiles else _COLUMNS_A_LANE
+    each = scope.witness.choose("rows.columns", default, (8, 4, 0)) if columns else 0
+    if columns is None or not each:
+        return None if band.column_sums else rows
+    columns = replace(columns, each=each)
     length = static_extent(scope, columns.low, columns.high)
     body = [stmt for statement in band.group.statements for stmt in statement.body]
     is_narrow = all(expr.type.size <= 4 for expr in walk.expressions(body) if isinstance(expr, Load))
@@ -88,7 +91,7 @@ def can_split(band: Band, rows: Rows) -> bool:
     )
 
 
-def _columns(band: Band, rows: Rows, each: int) -> Columns | None:
+def _columns(band: Band, rows: Rows) -> Columns | None:
     if not rows.lanes_are_contiguous or any(isinstance(node, Sequential) for node in nodes(rows.team)):
         return None
     loops = [node.band for node in nodes(rows.team) if isinstance(node, Parallel)]
@@ -113,7 +116,7 @@ def _columns(band: Band, rows: Rows, each: int) -> Columns | None:
     in_loops = {statement for loop in loops for statement in loop.group.statements}
     if any(reference.statement not in in_loops for reference in band.column_sums):
         return None
-    return Columns(*extremes(union(taken).remove_divs()), each)
+    return Columns(*extremes(union(taken).remove_divs()), _COLUMNS_A_LANE)
 
 
 def _varies(limit: isl.PwAff, names: set[str]) -> bool:

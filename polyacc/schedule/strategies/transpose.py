@@ -33,6 +33,8 @@ def find_transpose(band: Band, mapping: Threads) -> Threads | None:
                     build.apply(Op.GT, build.maximum(*extents), _LONG),
                 ]
             )
+            if not scope.witness.choose("transpose", 1, (0,)):
+                return None
             if scope.witness.assume(build.negate(is_thin), "the transposed arrays are not long and thin"):
                 return Threads((x, y, *(axis for axis in others if axis is not y)), transposes=True)
     return None

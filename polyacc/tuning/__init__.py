@@ -1,0 +1,1 @@
+"""The search for the fastest choices, and the record of what it found."""
