@@ -7,8 +7,10 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
+from polyacc.runtime import pinned
 from polyacc.runtime.memory import Allocation, Pool
 from polyacc.runtime.views import View, address_of
 
@@ -20,6 +22,8 @@ _LOG_BYTES = 16384
 _NAME_BYTES = 256
 #: The share of the GPU's memory that the pool may keep while it asks for more.
 _IDLE_SHARE = 4
+#: A shorter copy has nothing to overlap.
+_FEWEST_CHUNKS = 2
 
 _AFTER_FORK = (
     "CUDA cannot be used in a process that was forked after its parent had used it: start workers with "
@@ -59,6 +63,7 @@ class Gpu:
             give_up=self._free,
             idle_limit=self.total_bytes // _IDLE_SHARE,
         )
+        self._pinning = threading.Lock()
         #: A finalizer may run in any thread, in a forked child or at exit, so it leaves the driver alone.
         self._dead_modules: deque[Any] = deque()
 
@@ -95,11 +100,18 @@ class Gpu:
         except MemoryError:
             raise MemoryError(f"{self.name} has no room for {size:,} more bytes") from None
 
-    def upload(self, buffer: Allocation, host: View) -> None:
-        self._copy("cuMemcpyHtoD", buffer.address, address_of(host), buffer.size)
+    def upload(self, buffer: Allocation, host: View, staged: bool = True) -> None:
+        """Unless `staged`, even a large copy is left to the driver. The same goes for `download`."""
+        if staged and (ring := self._ring_for(buffer.size)):
+            ring.upload(buffer.address, address_of(host), buffer.size)
+        else:
+            self._copy("cuMemcpyHtoD", buffer.address, address_of(host), buffer.size)
 
-    def download(self, host: View, buffer: Allocation) -> None:
-        self._copy("cuMemcpyDtoH", address_of(host), buffer.address, buffer.size)
+    def download(self, host: View, buffer: Allocation, staged: bool = True) -> None:
+        if staged and (ring := self._ring_for(buffer.size)):
+            ring.download(address_of(host), buffer.address, buffer.size)
+        else:
+            self._copy("cuMemcpyDtoH", address_of(host), buffer.address, buffer.size)
 
     def copy(self, destination: Allocation, source: Allocation) -> None:
         self._copy("cuMemcpyDtoD", destination.address, source.address, source.size)
@@ -134,6 +146,23 @@ class Gpu:
         if size:
             self.activate()
             self._call(function, destination, source, size)
+
+    def _ring_for(self, size: int) -> pinned.Ring | None:
+        if size < _FEWEST_CHUNKS * pinned.CHUNK_BYTES:
+            return None
+        self.activate()
+        with self._pinning:
+            return self._ring
+
+    @cached_property
+    def _ring(self) -> pinned.Ring | None:
+        """None where the system will not pin memory. It is not asked again."""
+        from polyacc.runtime.pool import thread_count  # That module loads LLVM.
+
+        try:
+            return pinned.Ring(self._call, STREAM, thread_count())
+        except (CudaError, MemoryError):
+            return None
 
     def _free(self, address: int) -> None:
         # Queued kernels may still use a block that went back to the pool.

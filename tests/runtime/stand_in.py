@@ -1,6 +1,7 @@
 """A stand-in for `cuda.bindings.driver` that records each request and refuses what the driver would.
 
-Its device memory is host memory, and its kernels do nothing.
+Its device memory is host memory, and its kernels do nothing. An asynchronous copy happens as late as it
+may, or with `eager` as early.
 """
 
 import ctypes
@@ -8,6 +9,7 @@ import functools
 import itertools
 import re
 import threading
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,7 +52,7 @@ def request(method):
     @functools.wraps(method)
     def call(self, *args):
         self.requests.append(method.__name__)
-        if method.__name__ in self.failures:
+        if method.__name__ in self.failures and self.requests.count(method.__name__) > self.successes_first:
             return self.failures.pop(method.__name__), None
         if needs_context and getattr(self.thread, "context", None) != _CONTEXT:
             return Status.CUDA_ERROR_INVALID_CONTEXT, None
@@ -76,7 +78,17 @@ class StandInDriver:
         self.requests = []
         #: The status that the next such request gives, by its name.
         self.failures = {}
+        #: How many requests of that name succeed before it.
+        self.successes_first = 0
+        self.eager = False
         self.blocks = {}
+        self.pinned = {}
+        #: For each event, how many copies had been queued when it was recorded.
+        self.events = {}
+        #: The destination, source and size of each asynchronous copy, and those that have yet to happen.
+        self.queued = []
+        self.pending = deque()
+        self.most_pending = 0
         self.modules = {}
         self.launches = []
         self.bytes_in = self.bytes_out = 0
@@ -124,7 +136,7 @@ class StandInDriver:
 
     @request
     def cuStreamSynchronize(self, stream):
-        pass
+        self._advance()
 
     @request
     def cuMemAlloc(self, size):
@@ -154,6 +166,46 @@ class StandInDriver:
     @request
     def cuMemcpyDtoD(self, destination, source, size):
         ctypes.memmove(self._inside(destination, size), self._inside(source, size), size)
+
+    @request
+    def cuMemHostAlloc(self, size, flags):
+        block = aligned_bytes(size)
+        block.fill(0xFF)
+        self.pinned[address_of(block)] = block
+        return address_of(block)
+
+    @request
+    def cuMemFreeHost(self, address):
+        del self.pinned[address]
+
+    @request
+    def cuMemcpyHtoDAsync(self, destination, source, size, stream):
+        self._queue(self._inside(destination, size), self._inside(source, size, self.pinned), size)
+        self.bytes_in += size
+
+    @request
+    def cuMemcpyDtoHAsync(self, destination, source, size, stream):
+        self._queue(self._inside(destination, size, self.pinned), self._inside(source, size), size)
+        self.bytes_out += size
+
+    @request
+    def cuEventCreate(self, flags):
+        assert flags == driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
+        handle = next(self._handles)
+        self.events[handle] = 0
+        return driver.CUevent(handle)
+
+    @request
+    def cuEventDestroy(self, event):
+        del self.events[int(event)]
+
+    @request
+    def cuEventRecord(self, event, stream):
+        self.events[int(event)] = len(self.queued)
+
+    @request
+    def cuEventSynchronize(self, event):
+        self._advance(leave=len(self.queued) - self.events[int(event)])
 
     @request
     def cuModuleLoadDataEx(self, image, count, options, values):
@@ -199,8 +251,20 @@ class StandInDriver:
             Launch(self._kernels[function], tuple(sizes[:3]), tuple(sizes[3:]), stream, parameters, shared)
         )
 
-    def _inside(self, address, size):
-        if not any(start <= address <= start + block.size - size for start, block in self.blocks.items()):
+    def _queue(self, *copy):
+        self.queued.append(copy)
+        self.pending.append(copy)
+        self.most_pending = max(self.most_pending, len(self.pending))
+        if self.eager:
+            self._advance()
+
+    def _advance(self, leave=0):
+        while len(self.pending) > leave:
+            ctypes.memmove(*self.pending.popleft())
+
+    def _inside(self, address, size, blocks=None):
+        blocks = list((self.blocks if blocks is None else blocks).items())
+        if not any(start <= address <= start + block.size - size for start, block in blocks):
             raise Refusal(Status.CUDA_ERROR_INVALID_VALUE)
         return address
 

@@ -8,25 +8,10 @@ import numpy as np
 import pytest
 
 import polyacc
-from polyacc.runtime import cuda
+from polyacc.runtime import cuda, pinned
 from tests.runtime.stand_in import StandInDriver, Status, driver
 
 PTX = ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry nothing()\n{\nret;\n}\n"
-
-
-@pytest.fixture
-def stand_in(monkeypatch):
-    """Makes the stand-in the process's GPU."""
-    recorded = StandInDriver()
-    monkeypatch.setattr(cuda, "_found", cuda.Gpu(recorded))
-    return recorded
-
-
-@pytest.fixture(params=["stand-in", *(["real"] if cuda.find_device() else [])])
-def gpu(request):
-    if request.param == "stand-in":
-        request.getfixturevalue("stand_in")
-    return cuda.open_device()
 
 
 def scale(factor, x, out):
@@ -99,6 +84,11 @@ def test_bytes_come_back_in_any_thread(gpu):
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(round_trip, range(8)))
+
+
+def test_a_large_array_comes_back(gpu):
+    sent = np.arange(3 * pinned.CHUNK_BYTES // 8 + 1)
+    assert (polyacc.to_device(sent).numpy() == sent).all()
 
 
 def test_an_empty_array_can_be_on_the_gpu(gpu):
