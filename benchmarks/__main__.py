@@ -1,76 +1,152 @@
-"""Times polyacc beside library code on the same hardware, and checks both results."""
+"""Times polyacc beside library code on the same hardware, and checks every result."""
 
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import os
+import shlex
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from benchmarks.kernels import KERNELS, SIZES
-from benchmarks.measure import WrongResult, measure
-from benchmarks.peers import Peer, peer_for
-from benchmarks.report import as_json, as_table, hardware
-from polyacc.options import Target
-from polyacc.runtime.cuda import CudaError, find_device
-from polyacc.settings import TARGETS, Settings, with_environment
+from benchmarks import report
+from benchmarks.ceilings import measure_machine
+from benchmarks.kernels import KERNELS, SIZES, Kernel
+from benchmarks.kernels.definition import Extents
+from benchmarks.peers import PEERS
+from benchmarks.results import Machine, Run, as_json, read_run
+from benchmarks.runner import Budget, Plan, compile_kernel, run_kernel
+from polyacc.cli.output import replacing
+from polyacc.cli.usage import seconds
+from polyacc.errors import PerformanceWarning
+from polyacc.measuring.machine import choose_target, describe_cpu
+from polyacc.measuring.measurement import warm_up
+from polyacc.options import Options
+from polyacc.settings import TARGETS, Settings
 
-DEFAULT_SIZES = {"cuda": "extralarge", "cpu": "medium", "sim": "mini"}
+_DEFAULT_SIZES = {"cuda": ["extralarge", "huge"], "cpu": ["medium"], "sim": ["small"]}
+_INTERRUPTED = 130
+
+Job = tuple[Kernel, Extents]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parse(argv)
-    # The driver would otherwise keep compiled PTX on disk, and only the first run's compile would be cold.
-    os.environ.setdefault("CUDA_CACHE_DISABLE", "1")
+    options = _parse(sys.argv[1:] if argv is None else list(argv))
     try:
-        _run(options)
-    except (CudaError, MemoryError, OSError, ValueError, WrongResult) as error:
+        if options.compare:
+            print(report.compare(*map(read_run, options.compare)))
+            return 0
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", PerformanceWarning)  # The report has them as notes.
+            run = _run(options)
+        print(report.as_text(run))
+        _save(run, options)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except (MemoryError, OSError, RuntimeError, ValueError) as error:
         print(f"benchmarks: {error}", file=sys.stderr)
         return 1
-    return 0
+    return int(any(result.failed for result in run.results))
 
 
-def _run(options: argparse.Namespace) -> None:
-    asked = with_environment(Settings(options.target)).target
-    target: Target = ("cuda" if find_device() else "cpu") if asked == "auto" else asked
-    size, peer = options.size or DEFAULT_SIZES[target], peer_for(target)
-    print(f"{target}: {hardware(target)}" + (f"; {peer}" if isinstance(peer, str) else ""), flush=True)
-    measurements = []
-    for name in options.kernels or KERNELS:
-        kernel = KERNELS[name]
-        extent = kernel.extents.get(size) or int(size)
-        measurements.append(
-            measure(kernel, extent, target, peer if isinstance(peer, Peer) else None, options.seconds)
-        )
-    print(as_table(measurements))
+def _run(options: argparse.Namespace) -> Run:
+    target = "cuda" if options.compile_only else choose_target(Settings(options.target))
+    sizes = options.size or _DEFAULT_SIZES[target]
+    kernels = [KERNELS[name] for name in dict.fromkeys(options.kernels or KERNELS)]
+    jobs = [(kernel, extents) for kernel in kernels for extents in dict.fromkeys(map(kernel.extents, sizes))]
+    # On `sim`, NumPy only gives the outputs to check against.
+    peers = [] if options.compile_only else ["numpy"] if target == "sim" else options.peers
+    budget = Budget(options.budget, options.cap, len(jobs) * (len(peers) + 1))
+    # The driver would otherwise keep compiled PTX on disk, and only the first run's compile would be cold.
+    os.environ.setdefault("CUDA_CACHE_DISABLE", "1")
+    warm_up(target)
+    if options.compile_only:
+        machine, step = Machine(f"{Options(target).arch} on {describe_cpu()}"), compile_kernel
+    else:
+        machine, step = measure_machine(target), run_kernel
+    plan = Plan(target, machine, peers, budget, options.seconds)
+    results = [step(kernel, extents, plan) for kernel, extents in _with_progress(jobs)]
+    return Run(options.command, target, not options.compile_only, machine, results)
+
+
+def _with_progress(jobs: Sequence[Job]) -> Iterator[Job]:
+    if sys.stderr.isatty() and importlib.util.find_spec("tqdm"):
+        from tqdm import tqdm
+
+        tqdm.monitor_interval = 0  # Its thread would not survive a fork.
+        with tqdm(jobs, unit="kernel", leave=False) as bar:
+            for job in bar:
+                bar.set_description(f"{job[0].name:<14}")
+                yield job
+    else:
+        for done, job in enumerate(jobs):
+            print(f"[{done + 1}/{len(jobs)}] {job[0].name}", file=sys.stderr, flush=True)
+            yield job
+
+
+def _save(run: Run, options: argparse.Namespace) -> None:
     if options.json:
-        options.json.write_text(as_json(target, measurements), encoding="utf-8")
+        with replacing(options.json) as file:
+            file.write(as_json(run).encode())
+    if options.chart:
+        from benchmarks.chart import draw
+
+        draw(run, options.chart)
 
 
-def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+def _parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument(
-        "kernels", nargs="*", metavar="KERNEL", help=f"of {', '.join(KERNELS)}; by default all"
-    )
-    parser.add_argument(
-        "--size", type=_size, help=f"{', '.join(SIZES)}, or an extent; by default one for the target"
-    )
-    parser.add_argument("--target", choices=TARGETS, default="auto")
-    parser.add_argument("--seconds", type=float, default=1.0, help="to spend on each contender's timed runs")
-    parser.add_argument("--json", type=Path, metavar="OUT", help="also write the results here")
-    options = parser.parse_args(argv)
+    add = parser.add_argument
+    add("kernels", nargs="*", metavar="KERNEL", help=f"of {', '.join(KERNELS)}; by default all")
+    add("--target", choices=TARGETS, default="auto", help="default: a GPU if there is one")
+    add("--size", type=_size, action="append", help=f"{', '.join(SIZES)}, or extents as in 512,512,64")
+    add("--peers", type=_peers, default=PEERS, help=f"some of {','.join(PEERS)}, or none")
+    add("--compile-only", action="store_true", help="report on the GPU code and run nothing; needs no GPU")
+    add("--seconds", type=seconds, default=0.2, help="for each contender's timed runs (default: %(default)s)")
+    add("--cap", type=seconds, default=40, help="seconds for each contender in all (default: %(default)s)")
+    add("--budget", type=seconds, default=450, help="seconds for the whole run (default: %(default)s)")
+    add("--json", type=_output, metavar="OUT", help="also write the results here")
+    add("--chart", type=_chart, metavar="OUT", help="also draw them, as .svg, .png or .pdf")
+    add("--compare", type=Path, nargs=2, metavar=("OLD", "NEW"), help="compare two JSON files; runs nothing")
+    options = parser.parse_intermixed_args(argv)
     if unknown := [name for name in options.kernels if name not in KERNELS]:
         parser.error(f"no kernel {unknown[0]!r}: choose from {', '.join(KERNELS)}")
-    if options.json and not options.json.parent.is_dir():
-        parser.error(f"no folder {options.json.parent}")
+    if options.chart and options.compile_only:
+        parser.error("--compile-only measures nothing to chart")
+    options.command = f"{parser.prog} {shlex.join(argv)}".rstrip()
     return options
 
 
-def _size(text: str) -> str:
-    if text.lower() not in SIZES and not (text.isdecimal() and int(text) > 0):
-        raise argparse.ArgumentTypeError(f"choose from {', '.join(SIZES)}, or give a positive extent")
-    return text.lower()
+def _size(text: str) -> str | Extents:
+    if text.lower() in SIZES:
+        return text.lower()
+    if not all(part.isdecimal() and int(part) > 2 for part in text.split(",")):
+        raise argparse.ArgumentTypeError(f"choose from {', '.join(SIZES)}, or give extents of 3 or more")
+    return tuple(map(int, text.split(",")))
+
+
+def _peers(text: str) -> list[str]:
+    names = set(text.split(",")) - {"none"}
+    if not names <= set(PEERS):
+        raise argparse.ArgumentTypeError(f"choose from {', '.join(PEERS)}, or none")
+    return [name for name in PEERS if name in names]
+
+
+def _output(text: str) -> Path:
+    path = Path(text)
+    if path.is_dir() or not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is not a file in a folder that exists")
+    return path
+
+
+def _chart(text: str) -> Path:
+    if Path(text).suffix not in (".svg", ".png", ".pdf"):
+        raise argparse.ArgumentTypeError("the name must end in .svg, .png or .pdf")
+    if not importlib.util.find_spec("matplotlib"):
+        raise argparse.ArgumentTypeError('a chart needs matplotlib: pip install ".[bench]"')
+    return _output(text)
 
 
 if __name__ == "__main__":

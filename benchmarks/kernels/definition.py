@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,10 @@ class Kernel:
     #: Takes the outputs, and gives the parts of them that the mathematics determines.
     significant: Callable[..., tuple[Array, ...]] = lambda *outputs: outputs
 
+    @cached_property
+    def parameters(self) -> list[str]:
+        return list(inspect.signature(self.loops).parameters)
+
     def extents(self, size: str | Extents) -> Extents:
         """A kernel that lacks the named size gives its largest. A single number stands for every extent."""
         if isinstance(size, str):
@@ -79,8 +84,7 @@ class Kernel:
         return self.elements(*self.extents(size)) * np.dtype(self.dtype).itemsize
 
     def outputs_in(self, arguments: Sequence[Any]) -> tuple[Array, ...]:
-        named = dict(zip(inspect.signature(self.loops).parameters, arguments, strict=True))
-        return tuple(named[name] for name in self.outputs.split())
+        return tuple(arguments[self.parameters.index(name)] for name in self.outputs.split())
 
 
 def kernel(name: str, **facts: Any) -> Callable[[Callable[..., None]], Kernel]:

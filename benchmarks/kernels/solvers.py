@@ -74,7 +74,7 @@ def ludcmp(A: Array, b: Array, x: Array, y: Array) -> None:
         for j in range(i):
             total += A[i, j] * y[j]
         y[i] = b[i] - total
-    for i in reversed(range(n)):
+    for i in range(n - 1, -1, -1):
         total = 0.0
         for j in range(i + 1, n):
             total += A[i, j] * x[j]

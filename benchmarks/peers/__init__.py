@@ -1,0 +1,54 @@
+"""What polyacc is timed beside.
+
+Each module here serves one library. It has `load`, `fetch` and `wait` for that library's arrays, and
+a rewrite under the name of each function of loops. A rewrite takes that function's arguments and
+returns its outputs. It may overwrite only arguments that the loops write.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from benchmarks.kernels import Kernel
+from polyacc.options import Target
+
+#: In the order in which they run. The first to finish gives the result that the others must match.
+PEERS = ("numpy", "numba", "library")
+
+#: The fastest library for each kernel on a GPU, where that is not PyTorch.
+_BEST = {"deriche": "cupy"} | dict.fromkeys(
+    ("jacobi-1d", "adi", "seidel-2d", "floyd-warshall", "nussinov"), "jax"
+)
+
+
+class Absent(Exception):
+    """A peer cannot run here. The message says why."""
+
+
+@dataclass(frozen=True)
+class Peer:
+    #: What it calls.
+    method: str
+    run: Callable[..., Any]
+    #: Copies a NumPy array to the device, and back.
+    load: Callable[[Any], Any]
+    fetch: Callable[[Any], Any]
+    #: Returns once the given outputs are computed.
+    wait: Callable[[Any], object]
+
+
+def find_peer(name: str, kernel: Kernel, target: Target) -> Peer:
+    """Imports the library, but starts no device, so that the caller may still fork."""
+    library = _BEST.get(kernel.name, "torch") if name == "library" else name
+    try:
+        module = importlib.import_module(f"{__name__}.with_{library}")
+        if library == "cupy":
+            module.libraries(target)
+    except ImportError as error:
+        raise Absent(f"{error.name or library} is not installed") from None
+    run = module.compiled(kernel) if library == "numba" else getattr(module, kernel.loops.__name__)
+    method = run.__doc__ if name == "library" else library
+    return Peer(method, run, lambda array: module.load(array, target), module.fetch, module.wait)

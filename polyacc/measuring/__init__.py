@@ -1,0 +1,1 @@
+"""Careful measurement of one function, shared by `polyacc bench` and the benchmarks."""
