@@ -27,9 +27,10 @@ def trials(draw, languages=LANGUAGES, targets=TARGETS):
     # The simulator checks more, and the GPU's schedules are the more intricate.
     target = builder.pick([*targets, *(["sim"] if "sim" in targets else [])])
     tiny_tiles, exact = builder.chance(50), builder.chance(8)
+    variation = builder.between(1, 60) if builder.chance(20) else 0
     program = builder.program()
     calls = draw_calls(builder, program, language)
-    trial = Trial(language, render(program, language), calls, target, tiny_tiles, exact)
+    trial = Trial(language, render(program, language), calls, target, tiny_tiles, exact, variation)
     return trial, render(program, language, watched=True)
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from hypothesis import strategies as st
 
+from tests.fuzz import sweeps
 from tests.fuzz.tree import (
     Array,
     Assign,
@@ -465,6 +467,8 @@ class Builder:
                 self.stencil: 3,
                 self.elimination: 1,
                 self.scatter: 1,
+                partial(sweeps.sweep, self): 4,
+                partial(sweeps.through_scratch, self): 1,
             }
             body += self.weighted(nests)()
             self.readable = list(self.returned)

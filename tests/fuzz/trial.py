@@ -32,6 +32,7 @@ Trial(
     target={trial.target!r},
     tiny_tiles={trial.tiny_tiles},
     exact={trial.exact},
+    variation={trial.variation},
 ).run()
 '''
 
@@ -49,6 +50,8 @@ class Trial:
     target: str = "sim"
     tiny_tiles: bool = False
     exact: bool = False
+    #: Unless 0, it selects one of the candidates that the tuner would try.
+    variation: int = 0
 
     def run(self):
         """Raises at the first difference. Gives the strategies of the kernels that the calls reached."""
@@ -56,14 +59,26 @@ class Trial:
         with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
             warnings.simplefilter("ignore", polyacc.PerformanceWarning)
             ours, theirs = self._compile(Path(folder)), reference(self.language, self.source)
+            if self.variation:
+                ours = self._compile(Path(folder), self._pin(ours))
             for number, call in enumerate(self.calls):
                 self._compare(number, _observe(ours, call), _observe(theirs, call))
                 kernels = ours.explain(*materialise(call)[0]).to_dict()["kernels"]
                 reached |= {kernel["strategy"] for kernel in kernels}
         return reached
 
-    def _compile(self, folder):
-        options = {"target": self.target, "exact": self.exact, "_tiny_tiles": self.tiny_tiles}
+    def _pin(self, function):
+        choices = function.explain(*materialise(self.calls[0])[0]).to_dict()["choices"]
+        pins = [
+            {each["name"]: value}
+            for each in choices
+            for value in each["candidates"]
+            if value != each["value"]
+        ]
+        return pins[self.variation % len(pins)] if pins else None
+
+    def _compile(self, folder, pin=None):
+        options = {"pin": pin, "target": self.target, "exact": self.exact, "_tiny_tiles": self.tiny_tiles}
         options |= {"_checked": self.target == "sim", "_debug": True}
         if self.language == "python":
             return polyacc.jit(define(self.source), **options)

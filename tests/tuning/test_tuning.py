@@ -52,14 +52,15 @@ def recorded(pins):
 
 def test_tuning_finds_a_cheaper_choice_that_later_calls_use(monkeypatch):
     monkeypatch.setattr(tuner, "_LAUNCH_S", 0)  # at this size one launch outweighs all traffic
-    function, args = polyacc.jit(matvec, target="sim"), arguments()
-    before = function.profile(*arguments()).global_sectors
+    A, x, y = arguments()
+    function, args = polyacc.jit(matvec, target="sim"), (np.asfortranarray(A), x, y)
+    before = function.profile(args[0], x, y.copy()).global_sectors
     result = function.tune(*args).to_dict()
     assert not args[2].any()
     assert result["modelled"] and result["pins"]
     assert all(attempt["seconds"] is not None for attempt in result["attempts"])
     for later in (function, polyacc.jit(matvec, target="sim")):
-        assert later.profile(*arguments()).global_sectors < before
+        assert later.profile(*args).global_sectors < before
 
 
 def test_the_record_serves_similar_sizes_on_the_same_device_only():
