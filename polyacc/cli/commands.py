@@ -24,7 +24,7 @@ from polyacc.dispatch import JitFunction
 from polyacc.dispatch.verification import Agreement, Contender, Trial, compare_runs
 from polyacc.errors import PerformanceWarning
 from polyacc.frontend.c import CSource
-from polyacc.ir.printer import format_function
+from polyacc.ir.printer import format_function, format_program
 from polyacc.options import Options, Target
 from polyacc.settings import Settings, with_environment
 from polyacc.tuning.record import recorded_pins
@@ -61,6 +61,8 @@ def _stage(options: argparse.Namespace) -> str:
     variant = _variant(sample, chosen, options.strict)
     if variant.serial_reason:
         warnings.warn(_no_kernels(sample, variant), PerformanceWarning, stacklevel=1)
+    if options.emit == "kernels":
+        return format_program(variant.program)
     code = codegen.generate(variant.program, chosen)
     return code.ptx if options.emit == "ptx" else code.device_llvm
 

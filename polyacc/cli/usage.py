@@ -103,7 +103,7 @@ def _compile() -> argparse.ArgumentParser:
         "gemm.c -D N=4096 -I include --arch sm_80 --emit schedule",
     )
     _add_arch(parser)
-    stages = ("ptx", "llvm", "ir", "model", "schedule")
+    stages = ("ptx", "llvm", "ir", "model", "schedule", "kernels")
     parser.add_argument(
         "--emit", choices=stages, default="ptx", help="the stage to write (default: %(default)s)"
     )
