@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import islpy as isl
 
 from polyacc.explanation.spelling import UserNames
 from polyacc.ir import INDEX, Cast, For, Var, walk
-from polyacc.model.accesses import Access, Mode
+from polyacc.model.accesses import Access, Mode, Storage
 from polyacc.model.context import between, constant, parameter_names, renew_budget
+from polyacc.model.dataflow import unfed_reads
 from polyacc.model.dependences import Dependence, Kind, first_difference_at
 from polyacc.model.region import Region
 from polyacc.model.scope import Scope
@@ -30,6 +32,14 @@ def carried(region: Region, statements: Sequence[Statement], loop: For, names: U
                 found[d] = pairs
     edges = {d.ends for d in region.dependences}
 
+    @functools.cache
+    def is_refilled(storage: Storage) -> bool:
+        """Whether each iteration reads only what it wrote itself, so that no value passes between them."""
+        users = [each.statement for each in region.references if each.storage == storage]
+        if not all(loop.counter in user.counters for user in users):
+            return False
+        return unfed_reads(region, storage, users[0].counters.index(loop.counter) + 1).is_empty()
+
     def rank(d: Dependence) -> tuple[bool, ...]:
         renew_budget()
         return (
@@ -39,6 +49,7 @@ def carried(region: Region, statements: Sequence[Statement], loop: For, names: U
             _within(found[d], region.scope, this_call=False).is_empty(),
             names.of(d.source.storage.name) is None,
             d.kind is not Kind.FLOW,
+            is_refilled(d.source.storage),
         )
 
     return sorted(found, key=rank)

@@ -52,9 +52,16 @@ def _sample(conflict: Conflict, values: Values) -> tuple[list[int], dict[Expr, i
     counters = pairs.dim(DIM)
     pairs = pairs.move_dims(DIM, counters, PARAM, 0, len(meanings))
     open_ones = dict(enumerate(meanings, counters))
-    # A loop's length is kept before an offset is, so that the offset gets the blame.
     in_subscripts = walk.variables(conflict.first.place, conflict.second.place)
-    for at in sorted(open_ones, key=lambda at: not in_subscripts.isdisjoint(walk.variables(open_ones[at]))):
+    place = conflict.first.place
+    extents = walk.variables(*place.array.shape) if isinstance(place, Load) else set()
+
+    def blame(at: int) -> tuple[bool, bool]:
+        """The array's shape is kept first, then the loops' lengths, then the offsets."""
+        variables = walk.variables(open_ones[at])
+        return not variables <= extents, not variables.isdisjoint(in_subscripts)
+
+    for at in sorted(open_ones, key=blame):
         if _is_known(open_ones[at], values):
             fixed = pairs.fix_val(DIM, at, number(evaluate(open_ones[at], values)))
             if not fixed.is_empty():

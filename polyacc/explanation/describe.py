@@ -16,13 +16,13 @@ from polyacc.normalize import Loops
 from polyacc.options import Options
 from polyacc.report import LoopReport, Report, StatementReport
 from polyacc.schedule.outline import Outline
-from polyacc.schedule.tree import Contraction, Parallel, nodes
+from polyacc.schedule.tree import Wavefront, Contraction, Parallel, nodes
 
 _REMOVED = "it does no work in such a call, or its result has a closed form"
 
 
 def describe_ordered(function: Function, reason: str) -> Report:
-    statements = source_statements(function.body, ())
+    statements = source_statements(function, ())
     return Report(function.position, "cpu", statements, _distinct(_source_loops(function, reason)))
 
 
@@ -34,7 +34,7 @@ def describe(
     report = Report(
         source.position,
         "cpu",
-        source_statements(source.body, (fate for fate in found if isinstance(fate, StatementReport))),
+        source_statements(source, (fate for fate in found if isinstance(fate, StatementReport))),
         _in_source_order([fate for fate in found if isinstance(fate, LoopReport)], source),
         source_counters=loops.source_counters,
     )
@@ -87,6 +87,8 @@ def _distinct(loops: Iterable[LoopReport]) -> tuple[LoopReport, ...]:
 
 def _reassociated(node: Parallel) -> Iterator[Reference]:
     yield from (*node.band.totals, *node.band.atomics, *node.band.column_sums)
+    if isinstance(node.mapping, Wavefront):
+        yield from node.mapping.sums
     if isinstance(node.mapping, Contraction):
         yield from (
             each for each in node.group.references if each.statement is node.mapping.core and each.update

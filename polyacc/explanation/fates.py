@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from polyacc.explanation import causes
 from polyacc.explanation.spelling import UserNames
-from polyacc.ir import Assign, Block, Body, Exit, For, Load, Update, Var, While, walk
+from polyacc.ir import Assign, Block, Body, Const, Exit, For, Load, Update, Var, While, walk
 from polyacc.model.dependences import Dependence, Kind
 from polyacc.model.region import Region
 from polyacc.model.scope import Scope
@@ -17,7 +17,7 @@ from polyacc.normalize.exits import free_exits
 from polyacc.options import Options
 from polyacc.report import LoopReport, StatementReport
 from polyacc.schedule.outline import Outline, ScheduledRegion
-from polyacc.schedule.tree import Contraction, Node, Parallel, Sequential, path_to
+from polyacc.schedule.tree import Wavefront, Contraction, Node, Parallel, Sequential, path_to
 
 Fate = LoopReport | StatementReport
 #: For each statement, the nodes from the root of its tree down to it.
@@ -72,7 +72,7 @@ class Fates:
                     seen.add(loop.counter)
                     inside = {s: path for s, path in paths.items() if loop.counter in s.counters}
                     yield self._scheduled_loop(loop, level, depth + level, scheduled.region, inside)
-            dims = sum(node.band.spread[statement] for node in _parallel(paths[statement]))
+            dims = sum(_spread(node, statement) for node in _parallel(paths[statement]))
             yield from self._in_statement(statement.body, statement.scope, depth + len(statement.loops), dims)
 
     def _in_statement(self, body: Body, scope: Scope | None, depth: int, dims: int) -> Iterator[Fate]:
@@ -93,6 +93,8 @@ class Fates:
         repeated = [s for s, path in paths.items() if level in path[0].group.free_loops[s]]
         if not repeated:
             return replace(report, reason="only one of its iterations does any work")
+        # Nor does one that merely starts a scalar at a constant, which any schedule can spread.
+        repeated = [s for s in repeated if not _only_starts_scalars(s)] or repeated
         serial = [s for s in repeated if not any(n.band.spreads(s, level) for n in _parallel(paths[s]))]
         carried = causes.carried(region, serial or repeated, loop, self.names)
         if not serial:
@@ -103,6 +105,8 @@ class Fates:
         if len(serial) < len(repeated):
             report = replace(report, fate="partly parallel")
         in_kernel = all(_parallel(paths[statement]) for statement in serial)
+        if not carried and not in_kernel:  # the cycle runs through statements that are spread
+            carried = causes.carried(region, repeated, loop, self.names)
         if carried and (carried[0].kind is not Kind.REDUCTION or not in_kernel):
             return self._blaming(report, loop, carried[0])
         kind = f"is a reduction of {self._subjects(carried)}" if carried else "carries no dependence"
@@ -114,7 +118,7 @@ class Fates:
     ) -> LoopReport:
         for d in carried:
             if d.kind is not Kind.REDUCTION and (path := paths[d.ends[0]]) == paths[d.ends[1]]:
-                fate = "wavefront" if any(isinstance(node, Sequential) for node in path) else "skewed"
+                fate = "wavefront" if any(map(_runs_in_steps, path)) else "skewed"
                 return replace(report, fate=fate, conflict=causes.conflict(loop, d, self.names))
         if reductions := [d for d in carried if d.kind is Kind.REDUCTION]:
             return replace(report, fate="parallel reduction", reason=f"into {self._subjects(reductions)}")
@@ -128,8 +132,26 @@ class Fates:
         return ", ".join(dict.fromkeys(causes.subject(d, self.names) for d in dependences))
 
 
+def _runs_in_steps(node: Node) -> bool:
+    return isinstance(node, Sequential) or (isinstance(node, Parallel) and isinstance(node.mapping, Wavefront))
+
+
+def _spread(node: Parallel, statement: Statement) -> int:
+    """One dimension of a wavefront is its order, though not for the sums that all points take at once."""
+    if isinstance(node.mapping, Wavefront) and all(each.statement is not statement for each in node.mapping.sums):
+        return max(node.band.spread[statement] - 1, 0)
+    return node.band.spread[statement]
+
+
 def _parallel(path: Sequence[Node]) -> list[Parallel]:
     return [node for node in path if isinstance(node, Parallel)]
+
+
+def _only_starts_scalars(statement: Statement) -> bool:
+    return all(
+        isinstance(stmt, Assign) and isinstance(stmt.target, Var) and isinstance(stmt.value, Const)
+        for stmt in statement.body
+    )
 
 
 def _opacity(loop: For | While) -> str:

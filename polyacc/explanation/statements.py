@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from polyacc.ir import Assign, Body, For, Load, Position, Stmt, Update, While, walk
+from polyacc.ir import Assign, Body, Const, For, Function, Load, Position, Stmt, Update, While, walk
 from polyacc.report import StatementReport
 
 _Key = tuple[str, int, int]
@@ -22,22 +22,27 @@ def nested(body: Body, depth: int = 0) -> Iterator[tuple[Stmt, int]]:
             yield from nested(inner, depth + isinstance(stmt, For | While))
 
 
-def own_lines(source: Body) -> dict[_Key, Position]:
-    """Where the source assigns something, leaving out what merely runs a loop's header."""
-    headers = {_key(stmt.position, depth) for stmt, depth in nested(source) if isinstance(stmt, For | While)}
+def _own_lines(source: Function) -> dict[_Key, Position]:
+    """Where the source assigns something, leaving out what merely runs a header, a loop's or its own."""
+    loops = (
+        _key(stmt.position, depth) for stmt, depth in nested(source.body) if isinstance(stmt, For | While)
+    )
+    headers = {*loops, _key(source.position, 0)}
     header_lines = {key[:2] for key in headers}
     found: dict[_Key, Position] = {}
-    for stmt, depth in nested(source):
+    for stmt, depth in nested(source.body):
         if isinstance(stmt, Assign | Update) and stmt.position.line:
             key = _key(stmt.position, depth)
             touches_array = any(isinstance(e, Load) for e in (stmt.target, *walk.expressions([stmt])))
             is_work = key not in headers and (touches_array or stmt.target.type.is_float)
+            if isinstance(stmt.value, Const) and "=" not in stmt.position.text:
+                continue  # a bare declaration
             if key[:2] not in header_lines or is_work or isinstance(stmt.target, Load):
                 found.setdefault(key, stmt.position)
     return found
 
 
-def source_statements(source: Body, scheduled: Iterable[StatementReport]) -> tuple[StatementReport, ...]:
+def source_statements(source: Function, scheduled: Iterable[StatementReport]) -> tuple[StatementReport, ...]:
     """A temporary that was folded into others shares the fate of the statements around it."""
     dims: dict[_Key, int] = {}
     for report in scheduled:
@@ -53,8 +58,8 @@ def source_statements(source: Body, scheduled: Iterable[StatementReport]) -> tup
             for inner in walk.bodies(stmt):
                 visit(inner, depth + isinstance(stmt, For | While), spread)
 
-    visit(source, 0, 0)
+    visit(source.body, 0, 0)
     return tuple(
         StatementReport(position, key[2], dims.get(key, folded[key]))
-        for key, position in sorted(own_lines(source).items())
+        for key, position in sorted(_own_lines(source).items())
     )

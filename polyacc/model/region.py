@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import islpy as isl
+
 from polyacc.ir import Body, Expr, For, Names, Var, walk
 from polyacc.ir.printer import format_body
 from polyacc.model.accesses import Reference, Storage, no_negative_writes, references
+from polyacc.model.context import DIM, extremes, most_values, project, renew_budget
 from polyacc.model.dependences import Dependence, dependences
 from polyacc.model.scope import Scope
 from polyacc.model.statements import Statement, cut
+from polyacc.model.symbols import opposite
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +47,27 @@ def model_region(body: Body, around: Scope, owners: Mapping[Var, Var], names: Na
     return Region(
         body, scope, tuple(pieces.statements), pieces.owners, found, tuple(dependences(found)), premise
     )
+
+
+def avoidable_dependences(region: Region) -> dict[Dependence, Expr]:
+    """Those that some calls with long loops do not have, such as that of `a[i + k] = a[i]` with a large `k`.
+
+    Each comes with the condition on the call that rules it out.
+    """
+    scope, found = region.scope, {}
+    for dependence in region.dependences:
+        renew_budget()
+        calls = scope.at_the_call(dependence.relation.params()).coalesce()
+        source, sink = (end.domain for end in dependence.ends)
+        without = source.intersect_params(sink.params().subtract(calls)).coalesce()
+        if not without.is_empty() and _longest_loops(without) == _longest_loops(source):
+            found[dependence] = opposite(scope.symbols.condition(calls))
+    return found
+
+
+def _longest_loops(instances: isl.Set) -> list[int | None]:
+    counters = (project(instances, [depth]).remove_divs() for depth in range(instances.dim(DIM)))
+    return [most_values(*extremes(values)) for values in counters]
 
 
 def format_region(region: Region) -> str:

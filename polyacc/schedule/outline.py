@@ -7,7 +7,7 @@ The host keeps scalar arithmetic outside loops, and the control that the model c
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from polyacc.ir import (
@@ -24,12 +24,14 @@ from polyacc.ir import (
     Stmt,
     Var,
     build,
+    source_name,
     walk,
 )
 from polyacc.ir.evaluate import can_evaluate
 from polyacc.model.accesses import Storage
 from polyacc.model.context import renew_budget
-from polyacc.model.region import Region, model_region, region_scope
+from polyacc.model.dependences import Dependence
+from polyacc.model.region import Region, avoidable_dependences, model_region, region_scope
 from polyacc.model.renaming import with_private_scratch, with_snapshots
 from polyacc.model.scope import Scope
 from polyacc.model.statements import MOST_STATEMENTS
@@ -40,7 +42,7 @@ from polyacc.normalize.liveness import Live, LiveAtExits, live_before, live_insi
 from polyacc.schedule.group import Group
 from polyacc.schedule.planner import Planner
 from polyacc.schedule.storage import Home, assign_homes
-from polyacc.schedule.tree import Node, Serial, is_parallel, outside_kernels, sequential_work
+from polyacc.schedule.tree import Node, Serial, is_parallel, loops_in_order, outside_kernels, sequential_work
 from polyacc.schedule.validate import validate
 
 
@@ -186,13 +188,36 @@ class _Outliner:
         )
         live_in = place.before(body).live_after
         incoming, outgoing = (tuple(v for v in written if v in live) for live in (live_in, place.live_after))
-        tree = self.planner.plan(Group.of(region), place.repeated)
+        region, tree = self._planned(region, place)
         validate(region, tree)
         label = self.names.fresh("region")
         temporaries = self._temporaries(body) if place.may_rename and not place.repeated else ()
         homes = assign_homes(region, tree, {*incoming, *outgoing}, temporaries)
         self.regions[label] = ScheduledRegion(region, tree, homes, incoming, outgoing)
         return (Block(label, body),)
+
+    def _planned(self, region: Region, place: _Place) -> tuple[Region, Node]:
+        """Before a loop is left to one thread, guards rule out the dependences that this call lacks."""
+
+        def without(dropped: Collection[Dependence]) -> tuple[Region, Node]:
+            rest = replace(region, dependences=tuple(d for d in region.dependences if d not in dropped))
+            return rest, self.planner.plan(Group.of(rest), place.repeated)
+
+        cautious = without(())
+        serial = (node for node in outside_kernels(cautious[1]) if isinstance(node, Serial))
+        if not self.planner.is_thorough or not any(map(loops_in_order, serial)):
+            return cautious
+        avoidable = avoidable_dependences(region)
+        if not avoidable or loops_in_order((hopeful := without(avoidable))[1]) >= loops_in_order(cautious[1]):
+            return cautious
+        absent = [
+            d
+            for d, condition in avoidable.items()
+            if region.scope.witness.assume(
+                condition, f"the iterations' accesses to `{source_name(d.source.storage.name)}` do not meet"
+            )
+        ]
+        return hopeful if len(absent) == len(avoidable) else without(absent) if absent else cautious
 
     def _temporaries(self, region: Body) -> set[Array]:
         """The function's local arrays that nothing outside the region uses."""

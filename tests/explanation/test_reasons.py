@@ -107,6 +107,19 @@ def test_a_loop_inside_a_thread(bounds, reason):
     assert (outer["fate"], inner["fate"]) == ("parallel", "serial") and reason in inner["reason"]
 
 
+def test_a_cycle_through_parallel_statements_is_blamed():
+    found = explained(
+        "for i in range(7):",
+        "    s = 0.0",
+        "    for j in range(50):",
+        "        s += a[j]",
+        "    a[i] = np.sqrt(s)",
+    )
+    outer = found["loops"][0]
+    assert outer["fate"] == "serial"
+    assert outer["reason"] == "`a[0]` is written at line 7 when i=0 and read at line 6 when i=1, j=0"
+
+
 def test_a_loop_of_which_nothing_is_left_is_listed():
     found = explained("for i in range(50):", "    k += 2", "for i in range(50):", "    a[i] = k")
     assert [loop["fate"] for loop in found["loops"]] == ["removed", "parallel"]

@@ -32,6 +32,15 @@ def test_an_offset_may_become_a_distance_a_wrap_or_an_error(check):
     check_calls(check, kernel, *((floats(size), n, k) for size, n, k in calls))
 
 
+def test_a_loop_is_parallel_in_the_calls_that_keep_its_accesses_apart(check):
+    def reverse(a, count):
+        for i in range(count):
+            a[i], a[len(a) - 1 - i] = a[len(a) - 1 - i], a[i]
+
+    compiled = check_calls(check, reverse, *((floats(100), count) for count in (70, 50, 51, 0)))
+    assert [fates(compiled, floats(100), count) for count in (50, 51)] == [["parallel"], ["serial"]]
+
+
 def test_flattened_rows_are_parallel_only_while_they_are_apart(check):
     def kernel(a, rows, columns, stride):
         for i in range(rows):
