@@ -41,6 +41,9 @@ RUNTIME = {
     "thread_frame": _signature("ptr", "ptr", "i64"),
     "run_block": _signature("i1", "ptr", "ptr", "i64"),
     "close_threads": _signature("void", "ptr", "ptr"),
+    "open_grid": _signature("ptr", "ptr"),
+    "run_grid": _signature("void", "ptr", "ptr"),
+    "close_grid": _signature("void", "ptr", "ptr"),
     "observe": _signature("i1", "ptr", "i64", "i64", "i64"),
     "observe_access": _signature("i1", "ptr", "i64", "i64", "i1"),
     "begin_copy": _signature("void", "ptr", "ptr", "ptr", "ptr", "i64", "i64", "i64"),
@@ -159,6 +162,8 @@ class Request(IntEnum):
     HOST_SITE = 4
     BEGIN_LAUNCH = 5
     DRAIN_TRACE = 6
+    #: The launch in progress is cooperative.
+    LAUNCH_TOGETHER = 7
 
 
 class ThreadState(IntEnum):
@@ -166,6 +171,8 @@ class ThreadState(IntEnum):
     READY = 1
     AT_BLOCK_BARRIER = 2
     AT_WARP_BARRIER = 3
+    #: The low two bits are those of DONE, which it is as far as its block's turn goes.
+    AT_GRID_BARRIER = 4
 
 
 class Event(IntEnum):
@@ -182,6 +189,8 @@ class Event(IntEnum):
     #: The value is a mask of lanes of the thread's warp.
     LANES_RELEASED = 5
     BLOCK_RELEASED = 6
+    #: The value is the number of the grid's threads.
+    GRID_RELEASED = 7
 
 
 TRACE_EVENTS = 1 << 14

@@ -35,6 +35,7 @@ class Action(IntEnum):
     #: The two ends of an asynchronous copy, at its destination.
     BEGIN_COPY = 8
     LAND_COPY = 9
+    GRID_BARRIER = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +73,7 @@ class KernelCode:
     max_threads: int
     shared_bytes: int
     sites: tuple[Site, ...] = ()
+    is_cooperative: bool = False
 
     @property
     def dynamic_shared_bytes(self) -> int:

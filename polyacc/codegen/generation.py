@@ -34,11 +34,8 @@ def generate(
         emitter = _EMITTERS[options.target](device, kernel, has_fault_record)
         emitter.define(number, program.may_overlap)
         layout, shared_bytes = parameter_layout(emitter.parameters), shared_layout(kernel.shared).size
-        kernels.append(
-            KernelCode(
-                kernel.name, kernel.parameters, layout, kernel.max_threads, shared_bytes, tuple(emitter.sites)
-            )
-        )
+        sizes, sites = (layout, kernel.max_threads, shared_bytes), tuple(emitter.sites)
+        kernels.append(KernelCode(kernel.name, kernel.parameters, *sizes, sites, kernel.is_cooperative))
     host_sites = emit_host(host, program, kernels, has_fault_record)
     device_llvm, ptx = device.text(), ""
     if options.target == "cuda":

@@ -320,7 +320,11 @@ class _HostEmitter(Emitter):
         self._pack(self._parameters, (*kernel.parameters, *hidden), kernel.layout.offsets)
         self._count_launch(sizes, min(kernel.max_threads, MAX_BLOCK_THREADS) if self._is_remote else 1)
         self._tell_simulator(Request.BEGIN_LAUNCH)
-        self._stop_on(self._table("launch"))
+        if kernel.is_cooperative and self.module.options.target == "cuda":
+            self._stop_on(builder.call("call_python", call, Request.LAUNCH_TOGETHER, 0, 0, 0))
+            self._stop_on(self._table("poll"))
+        else:
+            self._stop_on(self._table("launch"))
         self._tell_simulator(Request.DRAIN_TRACE)
         builder.do(f"store i1 true, ptr {self._unchecked_launches}")
         if not self._is_remote:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from polyacc import ir
 from polyacc.codegen import abi
 from polyacc.codegen.code import Action, Region
@@ -25,7 +27,7 @@ def can_fault(kernel: ir.Kernel) -> bool:
 
 def _synchronises(kernel: ir.Kernel) -> bool:
     return any(
-        isinstance(stmt, ir.Barrier) or (isinstance(stmt, ir.Update) and stmt.atomic)
+        isinstance(stmt, ir.Barrier | ir.GridBarrier) or (isinstance(stmt, ir.Update) and stmt.atomic)
         for stmt in walk.statements(kernel.body)
     )
 
@@ -62,6 +64,9 @@ class KernelEmitter(Emitter):
     def barrier(self, lanes: str | None) -> None:
         raise NotImplementedError
 
+    def grid_barrier(self, arrivals: ir.Load) -> None:
+        raise InvalidIR(f"{self.kernel.name} has a grid barrier, which only a GPU can run")
+
     def shuffle(self, bits: str, size: int, distance: str, lanes: str) -> str:
         """Exchanges an integer of `size` bytes. `distance` and `lanes` are i32."""
         raise NotImplementedError
@@ -85,13 +90,23 @@ class KernelEmitter(Emitter):
             region = Region(array.name, array.type, "shared", constant_bytes(array) or 0, offset)
             self.arrays[array.name] = Memory(self.shared_pointer(region), region)
         if abi.FAULT_RECORD in self.parameters:
-            fault = self.value(f"load atomic i64, {self._fault_word(0)} {self.scope}monotonic, align 8")
-            with self.builder.when(self.value(f"icmp ne i64 {fault}, 0"), rarely=True):
-                self.builder.jump(self.exit)
+            self._end_after_a_fault()
         self.body(self.kernel.body)
         self.require_all_assigned()
         self.builder.enter(self.exit)
         return declared
+
+    @functools.cached_property
+    def can_fault(self) -> bool:
+        return can_fault(self.kernel)
+
+    def has_faulted(self) -> str:
+        fault = self.value(f"load atomic i64, {self._fault_word(0)} {self.scope}monotonic, align 8")
+        return self.value(f"icmp ne i64 {fault}, 0")
+
+    def _end_after_a_fault(self) -> None:
+        with self.builder.when(self.has_faulted(), rarely=True):
+            self.builder.jump(self.exit)
 
     def _fault_word(self, place: int) -> str:
         word = self.address(abi.FAULT_RECORD, str(place), True)
@@ -129,6 +144,12 @@ class KernelEmitter(Emitter):
                 self.atomic(stmt, self.expression(stmt.value), self.access(target, Action.ATOMIC))
             case ir.Barrier(lanes):
                 self.barrier(None if lanes is None else self.expression(lanes))
+                if stmt.ends_on_fault and self.can_fault:
+                    self._end_after_a_fault()
+            case ir.GridBarrier(arrivals):
+                self.grid_barrier(arrivals)
+                if self.can_fault:
+                    self._end_after_a_fault()
             case ir.Shuffle(target, value, distance, lanes):
                 bits = self.scalars.to_bits(self.expression(value), value.type)
                 apart = self.value(f"trunc i64 {self.expression(distance)} to i32")

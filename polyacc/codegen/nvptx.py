@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
 from polyacc import ir
@@ -33,6 +34,8 @@ _MATRIX_SPELLINGS = {
     Type.BF16: ("bf16", "i32"),
     Type.I8: ("s8", "i32"),
 }
+#: A block that has looked this often for the others, which takes many minutes, fails the launch.
+_MOST_LOOKS = 1 << 32
 _DYNAMIC_SHARED = "@dynamic_shared"
 _ENTRY_NAME = re.compile(r"[A-Za-z]\w*|_\w+", re.ASCII)
 #: From this size up, 2^-101, an addend gives the same sum whether or not subnormals are flushed.
@@ -79,6 +82,36 @@ class NvptxEmitter(KernelEmitter):
             self.builder.do("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)")
         else:
             self.builder.do(f"call void @llvm.nvvm.bar.warp.sync(i32 {lanes})")
+
+    @functools.cached_property
+    def _arrivals_due(self) -> str:
+        return self.builder.stack_slot("due", "i32")
+
+    def grid_barrier(self, arrivals: ir.Load) -> None:
+        """Each block's first thread counts its block in, and waits until all are counted."""
+        builder, address = self.builder, self.access(arrivals, Action.ATOMIC)
+        places = [self.geometry(ir.Geometry("thread", axis)) for axis in range(3)]
+        place = functools.reduce(lambda a, b: self.value(f"or i64 {a}, {b}"), places)
+        self.barrier(None)
+        with builder.when(self.value(f"icmp eq i64 {place}, 0")):
+            blocks = self.value(f"trunc i64 {self.geometry(ir.Geometry('blocks', 0))} to i32")
+            due = self.value(f"add i32 {self.value(f'load i32, ptr {self._arrivals_due}')}, {blocks}")
+            builder.do(f"store i32 {due}, ptr {self._arrivals_due}")
+            # The atomic instruction has no ordering of its own.
+            builder.do(f"fence {self.scope}acq_rel")
+            self.native_atomic("add", Type.U32, "1", address)
+            over = builder.label("over")
+            with builder.count(0, _MOST_LOOKS):
+                count = f"{address.pointer_type} {address.pointer}"
+                seen = self.value(f"load atomic i32, {count} {self.scope}acquire, align 4")
+                waits = self.value(f"icmp slt i32 {self.value(f'sub i32 {seen}, {due}')}, 0")
+                builder.branch(waits, builder.label("waiting"), over)
+                if self.can_fault:  # a block whose first thread has ended never arrives
+                    with builder.when(self.has_faulted(), rarely=True):
+                        builder.jump(over)
+            builder.do("call void @llvm.trap()")
+            builder.enter(over)
+        self.barrier(None)
 
     def shuffle(self, bits: str, size: int, distance: str, lanes: str) -> str:
         """The instruction moves 32 bits at a time."""

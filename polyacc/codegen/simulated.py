@@ -22,6 +22,7 @@ from polyacc.ir.program import WARP_SIZE
 _TURN = 128
 _NEEDS_A_RECORD = (
     ir.Barrier
+    | ir.GridBarrier
     | ir.Shuffle
     | ir.CopyAsync
     | ir.CommitCopies
@@ -67,17 +68,35 @@ class SimulatedEmitter(CpuEmitter):
             with each_block(entry) as (_, place), _each_thread(entry, size) as (_, thread):
                 self.start_thread(entry, arguments, [*place, *size, *thread])
             return
+        if self.kernel.is_cooperative:
+            self._run_grid(entry, arguments, size)
+            return
         records, stopped = entry.call("open_threads", "%call"), entry.label("stopped")
         with entry.when(entry.value(f"icmp ne ptr {records}, null")):
             with each_block(entry) as (block, place):
-                with _each_thread(entry, size) as (number, thread):
-                    record = entry.value(
-                        f"getelementptr [{len(abi.THREAD)} x i64], ptr {records}, i64 {number}"
-                    )
-                    self.start_thread(entry, arguments, [*place, *size, *thread], record)
+                self._start_block(entry, arguments, place, size, records)
                 entry.branch(entry.call("run_block", "%call", records, block), entry.label("next"), stopped)
             entry.enter(stopped)
             entry.call("close_threads", "%call", records)
+
+    def _start_block(
+        self, entry: Builder, arguments: list[str], place: list[str], size: list[str], records: str
+    ) -> None:
+        with _each_thread(entry, size) as (number, thread):
+            record = entry.value(f"getelementptr [{len(abi.THREAD)} x i64], ptr {records}, i64 {number}")
+            self.start_thread(entry, arguments, [*place, *size, *thread], record)
+
+    def _run_grid(self, entry: Builder, arguments: list[str], size: list[str]) -> None:
+        """The blocks wait for one another, so whoever is given the first runs them all."""
+        with entry.when(entry.value("icmp eq i64 %first, 0")):
+            grid, blocks = entry.call("open_grid", "%call"), entry.value("load i64, ptr %call->grid_x")
+            with entry.when(entry.value(f"icmp ne ptr {grid}, null")):
+                with entry.count(0, blocks) as block:
+                    slot = entry.value(f"getelementptr ptr, ptr {grid}, i64 {block}")
+                    place = [blocks, "1", "1", block, "0", "0"]
+                    self._start_block(entry, arguments, place, size, entry.value(f"load ptr, ptr {slot}"))
+                entry.call("run_grid", "%call", grid)
+                entry.call("close_grid", "%call", grid)
 
     def _suspend(self, state: ThreadState) -> None:
         builder, resumed = self.builder, self.builder.label("resumed")
@@ -92,6 +111,11 @@ class SimulatedEmitter(CpuEmitter):
             self._suspend(ThreadState.AT_BLOCK_BARRIER)
         else:
             self._meet_lanes(Action.WARP_BARRIER, "0", lanes)
+
+    def grid_barrier(self, arrivals: ir.Load) -> None:
+        self.barrier(None)
+        self._observe(Action.GRID_BARRIER, "0")
+        self._suspend(ThreadState.AT_GRID_BARRIER)
 
     def shuffle(self, bits: str, size: int, distance: str, lanes: str) -> str:
         self.builder.do(f"store i{8 * size} {bits}, ptr {self.thread}->offered, align 8")

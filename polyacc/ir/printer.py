@@ -113,6 +113,8 @@ def _lines(stmt: s.Stmt) -> Iterator[str]:
             yield f"pack({format_expr(first)}) = {_listed(values)}"
         case s.Barrier(lanes):
             yield f"barrier({'' if lanes is None else format_expr(lanes)})"
+        case s.GridBarrier(arrivals):
+            yield f"grid_barrier({format_expr(arrivals)})"
         case s.Shuffle(target, value, distance, lanes):
             yield f"{target.name} = shuffle_xor({_listed((value, distance, lanes))})"
         case s.CopyAsync(target, source, count, condition):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from polyacc.ir import walk
 from polyacc.ir.expressions import Array, Var
-from polyacc.ir.statements import Body
+from polyacc.ir.statements import Body, GridBarrier
 
 WARP_SIZE = 32
 MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -33,6 +34,11 @@ class Kernel:
     shared: tuple[Array, ...] = ()
     #: How many blocks must fit on a multiprocessor, which caps the registers of a thread.
     min_blocks: int = 1
+
+    @property
+    def is_cooperative(self) -> bool:
+        """Whether its blocks wait for one another, and so must all run at once."""
+        return any(isinstance(stmt, GridBarrier) for stmt in walk.statements(self.body))
 
 
 @dataclass(frozen=True, slots=True)

@@ -120,6 +120,19 @@ class Barrier(_Located):
     """Waits for the block's threads, or for the lanes of this warp in a uint32 mask, and orders memory."""
 
     lanes: Expr | None = None
+    #: Afterwards the thread ends if any has faulted, since what that one was to write is missing.
+    ends_on_fault: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class GridBarrier(_Located):
+    """Waits for all threads of a grid that lies along x, and orders memory. Ends them after a fault.
+
+    Shared memory is undefined afterwards. The launch may have fewer blocks than it asks for.
+    """
+
+    #: A uint32 in global memory that is 0 at the launch, and that only these barriers use.
+    arrivals: Load
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,6 +218,7 @@ Stmt: TypeAlias = (
     | LoadPack
     | StorePack
     | Barrier
+    | GridBarrier
     | Shuffle
     | CopyAsync
     | CommitCopies

@@ -19,6 +19,7 @@ _KERNEL_ONLY = (
     s.LoadPack,
     s.StorePack,
     s.Barrier,
+    s.GridBarrier,
     s.Shuffle,
     s.CopyAsync,
     s.CommitCopies,
@@ -157,6 +158,8 @@ def _statement_is_typed(stmt: s.Stmt) -> bool:
             return _all_are(first.type, parts) and PACK_BYTES % (len(parts) * first.type.size) == 0
         case s.Barrier(lanes):
             return lanes is None or lanes.type is Type.U32
+        case s.GridBarrier(arrivals):
+            return arrivals.type is Type.U32 and not arrivals.indices
         case s.Shuffle(target, value, distance, lanes):
             return target.type is value.type and distance.type is INDEX and lanes.type is Type.U32
         case s.CopyAsync(target, source, count, condition):

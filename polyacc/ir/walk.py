@@ -29,6 +29,7 @@ from polyacc.ir.statements import (
     Check,
     CopyAsync,
     For,
+    GridBarrier,
     If,
     Launch,
     LoadMatrices,
@@ -109,6 +110,8 @@ def targets(stmt: Stmt) -> tuple[Place, ...]:
             return stmt.sums
         case StorePack():
             return (stmt.first,)
+        case GridBarrier():
+            return (stmt.arrivals,)
     return ()
 
 

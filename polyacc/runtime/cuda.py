@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import math
 import os
 import threading
 import weakref
@@ -92,6 +94,27 @@ class Gpu:
         """Lets a kernel be launched with more than the 48 KB that any may have."""
         attribute = self._driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         self._call("cuFuncSetAttribute", function, attribute, size)
+
+    def launch_together(
+        self, function: int, blocks: int, block: Sequence[int], shared_bytes: int, parameters: Sequence[int]
+    ) -> None:
+        """A cooperative launch of as many of the blocks as the GPU can run at once."""
+        count = self._driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+        multiprocessors = self._call("cuDeviceGetAttribute", count, self._call("cuDeviceGet", 0))
+        each = self._call(
+            "cuOccupancyMaxActiveBlocksPerMultiprocessor", function, math.prod(block), shared_bytes
+        )
+        grid = (min(blocks, each * multiprocessors), 1, 1)
+        pointers = (ctypes.c_void_p * len(parameters))(*parameters)
+        self._call(
+            "cuLaunchCooperativeKernel",
+            function,
+            *grid,
+            *block,
+            shared_bytes,
+            STREAM,
+            ctypes.addressof(pointers),
+        )
 
     def allocate(self, size: int) -> Allocation:
         self.activate()
@@ -214,7 +237,7 @@ class Session:
         gpu.activate()
         self._gpu = gpu
         self._temporaries: dict[int, Allocation] = {}
-        self.launch_kernel = gpu.launch_kernel
+        self.launch_kernel, self.launch_together = gpu.launch_kernel, gpu.launch_together
         self.functions = module.functions
         self.read, self.write = gpu.read, gpu.write
 

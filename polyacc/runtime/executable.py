@@ -40,7 +40,7 @@ class Executable:
         self._blank_call = _Call(**{name: core[symbol] for name, symbol in table.items()})
 
         tuned = code.target == "cpu"
-        imports = native.simulator_symbols() if code.target == "sim" else {}
+        imports = native.simulator_symbols() if code.target == "sim" else {"call_python": core["call_python"]}
         self._host = native.load(code.host_llvm, ["program"], imports, tuned)
         self._program = self._host["program"]
         self._runs_kernels = bool(code.kernels) and code.target != "cuda"
@@ -72,7 +72,7 @@ class Executable:
                 device.launch_kernel,
                 device.stream,
             )
-            handler = functools.partial(_serve_device, device)
+            handler = functools.partial(_serve_device, device, code, call)
         elif code.instrumentation is not Instrumentation.NONE:
             # Imported late: it compiles its own loops into an Executable.
             from polyacc.runtime.simulator.watcher import Watcher
@@ -109,8 +109,14 @@ class Executable:
         raise MemoryError(f"not enough memory to simulate kernel {kernel.name}")
 
 
-def _serve_device(device: Device, request: int, host: int, target: int, size: int) -> None:
+def _serve_device(
+    device: Device, code: Code, call: Any, request: int, host: int, target: int, size: int
+) -> None:
     match request:
+        case Request.LAUNCH_TOGETHER:
+            function, block = device.functions[call.kernel], [getattr(call, name) for name in abi.BLOCK]
+            parameters = [call.parameters + offset for offset in code.kernels[call.kernel].layout.offsets]
+            device.launch_together(function, call.grid_x, block, call.dynamic_shared_bytes, parameters)
         case Request.ALLOCATE:
             ctypes.c_void_p.from_address(host).value = device.allocate(size)
         case Request.RELEASE:

@@ -74,7 +74,8 @@ def core_source() -> str:
 
 
 def scheduler_source() -> str:
-    parts = (read_source("polyacc.runtime.simulator", name) for name in ("scheduler.ll", "copies.ll"))
+    names = ("scheduler.ll", "copies.ll", "grid.ll")
+    parts = (read_source("polyacc.runtime.simulator", name) for name in names)
     return complete(parts, constants=_CONSTANTS)
 
 

@@ -27,6 +27,11 @@ class Device(Protocol):
     @property
     def stream(self) -> int: ...
 
+    def launch_together(
+        self, function: int, blocks: int, block: Sequence[int], shared_bytes: int, parameters: Sequence[int]
+    ) -> None:
+        """A cooperative launch of as many of the blocks as fit. `parameters` has each one's address."""
+
     def allocate(self, size: int) -> int: ...
 
     def release(self, address: int) -> None:

@@ -29,6 +29,7 @@ _LAUNCH_KERNEL = ctypes.CFUNCTYPE(
     ctypes.POINTER(ctypes.c_size_t),
 )
 _CONTEXT = 0xC0
+MULTIPROCESSORS, BLOCKS_A_MULTIPROCESSOR = 3, 2
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,22 @@ class StandInDriver:
 
     @request
     def cuDeviceGetAttribute(self, attribute, device):
-        return dict(zip(("MAJOR", "MINOR"), self.capability, strict=True))[attribute.name.rpartition("_")[2]]
+        major, minor = self.capability
+        return {"MAJOR": major, "MINOR": minor, "COUNT": MULTIPROCESSORS}[attribute.name.rpartition("_")[2]]
+
+    @request
+    def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, function, threads, shared):
+        return BLOCKS_A_MULTIPROCESSOR
+
+    @request
+    def cuLaunchCooperativeKernel(self, function, *rest):
+        *sizes, shared, stream, pointers = rest
+        if sizes[0] * sizes[1] * sizes[2] > MULTIPROCESSORS * BLOCKS_A_MULTIPROCESSOR:
+            raise Refusal(Status.CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE)
+        first = ctypes.string_at(ctypes.c_void_p.from_address(pointers).value, 8)
+        self.launches.append(
+            Launch(self._kernels[function], tuple(sizes[:3]), tuple(sizes[3:]), stream, first, shared)
+        )
 
     @request
     def cuDevicePrimaryCtxRetain(self, device):

@@ -1,8 +1,9 @@
 """Finds the first broken rule in a trace. These loops are compiled by polyacc itself.
 
 Races are found by logical time, which advances at each launch, block and barrier. An access comes before
-a later one if a launch or their block's barrier lies between them, if one thread made both, or if warp
-barriers lead from the one lane to the other: `known[thread, lane]` is the time up to which they do.
+a later one if a launch, a grid barrier or their block's barrier lies between them, if one thread made both,
+or if warp barriers lead from the one lane to the other: `known[thread, lane]` is the time up to which
+they do.
 """
 
 from __future__ import annotations
@@ -16,9 +17,11 @@ from polyacc.runtime.simulator import tables as t
 NOW, LAUNCH_TIME, BLOCK_TIME, BARRIER_TIME, HAS_FAULTED = range(5)
 THREADS, BLOCK, SHARED_FLAGS, SHARED_FLAGS_END = range(5, 9)
 PROBLEM, SITE, THREAD, OFFSET, OTHER_SITE, OTHER_THREAD, OTHER_BLOCK = range(9, 16)
-STATE_ENTRIES = 16
+# The grid barrier that threads last came to, and how many have.
+GRID_SITE, ARRIVALS = range(16, 18)
+STATE_ENTRIES = 18
 
-NONE, OUT_OF_BOUNDS, MISALIGNED, UNINITIALISED, RACE, DIVERGENT, OUTSIDE_MASK = range(7)
+NONE, OUT_OF_BOUNDS, MISALIGNED, UNINITIALISED, RACE, DIVERGENT, OUTSIDE_MASK, DIVERGENT_GRID = range(8)
 
 # The columns of `waiting`.
 WAITS_AT, MASK = range(2)
@@ -46,6 +49,9 @@ def check_events(
             elif sites[site, t.ACTION] == t.ALLOCATE:
                 first = sites[site, t.WRITTEN] + thread * sites[site, t.LENGTH]
                 _forget(written, first, first + sites[site, t.LENGTH])
+            elif sites[site, t.ACTION] == t.GRID_BARRIER:
+                state[ARRIVALS] = state[ARRIVALS] + 1 if site == state[GRID_SITE] else 1
+                state[GRID_SITE] = site
             else:
                 waiting[thread, WAITS_AT] = site
                 waiting[thread, MASK] = value
@@ -62,6 +68,16 @@ def check_events(
             _release_lanes(sites, state, known, waiting, thread, value)
         elif event == t.BLOCK_RELEASED:
             _release_block(sites, state, waiting)
+        elif event == t.GRID_RELEASED:
+            _release_grid(state, value)
+
+
+def _release_grid(state: Any, threads: int) -> None:
+    if state[ARRIVALS] != threads:
+        _report(state, DIVERGENT_GRID, state[GRID_SITE], 0, 0)
+    state[ARRIVALS] = 0
+    state[NOW] += 1
+    state[LAUNCH_TIME] = state[NOW]
 
 
 def _forget(written: Any, first: int, end: int) -> None:

@@ -58,6 +58,8 @@ def kernel_error(
             text += (
                 f", and {other} {_VERBS[other_site.action]} it at {other_site.position} with nothing between"
             )
+    elif problem == checks.DIVERGENT_GRID:
+        text = f"divergent grid barrier: only some blocks wait at {site.position}"
     else:
         meeting = _MEETINGS[site.action]
         text = f"divergent {meeting}: {this} waits at {site.position}, but "

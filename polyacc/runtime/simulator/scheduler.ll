@@ -132,7 +132,8 @@ next:
   %found = phi i64 [0, %entry], [%lanes, %next]
   %thread = call ptr @thread_at(ptr %warp, i64 %lane)
   %state = load i64, ptr %thread->state
-  %matches = icmp eq i64 %state, %wanted
+  %in.turn = and i64 %state, 3
+  %matches = icmp eq i64 %in.turn, %wanted
   %flag = zext i1 %matches to i64
   %bit = shl i64 %flag, %lane
   %lanes = or i64 %found, %bit
