@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from polyacc.explanation.spelling import UserNames
-from polyacc.ir import Array, Kernel, LoadPack, StorePack, source_name, walk
+from polyacc.ir import Array, CopyAsync, Kernel, LoadPack, StorePack, source_name, walk
 from polyacc.model.accesses import Reference
 from polyacc.report import KernelReport
 from polyacc.schedule.group import Axis, Group, coefficients
-from polyacc.schedule.tree import Chunks, Contraction, Node, Parallel, Rows, Sequential, Threads, nodes
+from polyacc.schedule.stencils import TimeTiles
+from polyacc.schedule.tree import Recurrences, Wavefront, Chunks, Contraction, Node, Parallel, Rows, Sequential, Threads, nodes
 
 
 def describe_kernel(
@@ -24,12 +25,17 @@ def describe_kernel(
         notes = ["combines the partial results of the kernel before it"]
     elif isinstance(node, Parallel):
         notes = [*_mapping(node), *_packs(kernel)]
+        if isinstance(node.mapping, Wavefront | Recurrences) and kernel.shared:
+            notes.append("the footprints of a tile go through shared memory")
         if node.band.totals:
             totals = ", ".join(updates_in_words(node.band.totals, names))
             notes.append(f"each thread keeps a partial result of {totals}")
         if node.band.column_sums:
             sums = ", ".join(updates_in_words(node.band.column_sums, names))
             notes.append(f"each team keeps partial column sums of {sums}")
+    elif isinstance(node, Sequential) and node.tiles:
+        around.remove(node)
+        notes = list(_time_tiles(node.tiles, _spelled(node.axis, node.group), names))
     else:
         notes = ["one thread"]
     if not lines:
@@ -50,6 +56,16 @@ def updates_in_words(references: Iterable[Reference], names: UserNames) -> tuple
     return tuple(f"{f'`{name}`' if name else 'a value'} at line {line}" for line, name in sorted(found))
 
 
+def _time_tiles(tiles: TimeTiles, time: str, names: UserNames) -> Iterator[str]:
+    cells, core = (" x ".join(map(str, sides)) for sides in (tiles.block.cells, tiles.core))
+    yield f"a launch takes up to {tiles.steps} step{'s' * (tiles.steps > 1)} of {time}"
+    streams = ", and streams along the slowest axis" if tiles.stencil.streams else ""
+    yield f"a block computes {cells} cells, of which it owns {core}{streams}"
+    carried = {names.of(field.array.name) for field, life in tiles.lifetimes.items() if life.is_carried}
+    if copied := ", ".join(f"`{name}`" for name in sorted(filter(None, carried))):
+        yield f"launches alternate with a second copy of {copied}"
+
+
 def _packs(kernel: Kernel) -> Iterator[str]:
     sizes = [
         stmt.first.type.size * len(stmt.targets if isinstance(stmt, LoadPack) else stmt.values)
@@ -58,6 +74,8 @@ def _packs(kernel: Kernel) -> Iterator[str]:
     ]
     if sizes:
         yield f"accesses of up to {max(sizes)} bytes where the addresses are aligned"
+    if any(isinstance(stmt, CopyAsync) for stmt in walk.statements(kernel.body)):
+        yield "operands are copied to shared memory asynchronously"
 
 
 def _mapping(node: Parallel) -> Iterator[str]:
@@ -80,17 +98,42 @@ def _mapping(node: Parallel) -> Iterator[str]:
             if columns:
                 split = ", and several blocks share a row" if columns.is_split else ""
                 yield f"each lane keeps {columns.each} columns in registers{split}"
-        case Contraction(core, _, _, tiled, batch, summed, tile):
-            summed_name = source_name(core.counters[summed[-1]].name)
-            yield (
-                f"shared tiles of {tile.side * tile.rows} x {tile.side * tile.columns} x {tile.depth} over "
-                f"{spelled(*tiled)}, {summed_name}, double-buffered"
-            )
-            yield f"{tile.rows} x {tile.columns} results in each thread's registers"
-            if batch:
-                yield f"a grid of tiles for each {spelled(*batch)}"
+        case Contraction():
+            yield from _contraction(node.mapping, spelled)
+        case Wavefront(sides, sums):
+            yield f"a block for each tile of {' x '.join(map(str, sides))} over {spelled(*node.band.axes)}"
+            yield "launched for each diagonal of tiles, with a barrier after each diagonal within a tile"
+            if sums:
+                yield "a thread for each point, which takes each term as soon as its operands are there"
+        case Recurrences(axes, _, rows, columns):
+            yield f"a thread for each {spelled(*axes)}, in blocks of {rows}"
+            yield f"its loops advance {columns} iterations at a time"
         case Chunks():
             yield f"stretches of {spelled(*node.band.axes)} on threads"
+
+
+def _contraction(mapping: Contraction, spelled: Callable[..., str]) -> Iterator[str]:
+    tile, total = mapping.tile, mapping.sum
+    over = " x ".join(
+        f"({spelled(*axes[::-1])})" if len(axes) > 1 else spelled(*axes)
+        for axes in (*mapping.sides, mapping.summed)
+    )
+    yield f"shared tiles of {tile.rows} x {tile.columns} x {tile.depth} over {over}, in {tile.stages} stages"
+    results = f"{tile.own[0]} x {tile.own[1]} results"
+    if shape := tile.instruction:
+        yield f"{results} for each warp, on tensor cores ({shape}, {shape.element})"
+    else:
+        yield f"{results} in each thread's registers"
+    if mapping.batch:
+        yield f"a grid of tiles for each {spelled(*mapping.batch)}"
+    if len(total.terms) > 1:
+        yield f"a pass over the sum for each of its {len(total.terms)} products"
+    if mapping.is_masked:
+        yield "elements outside the loops' bounds and tests are masked, and never read"
+    if mapping.is_split:
+        yield "several blocks share each tile's sum"
+    if mapping.redoes_non_finite:
+        yield "a sum that comes out NaN or infinite is done again in order"
 
 
 def _spelled(axis: Axis, group: Group) -> str:

@@ -9,7 +9,7 @@ from polyacc.options import Options
 from polyacc.schedule.bands import Band
 from polyacc.schedule.planner import Planner
 from polyacc.schedule.strategies.chunks import map_to_chunks
-from polyacc.schedule.strategies.contraction import TINY_TILE, find_contraction, is_worth_tiling
+from polyacc.schedule.strategies.contraction import find_contraction, tiled_for_the_call
 from polyacc.schedule.strategies.rows import can_split, find_rows, with_rows_in_registers
 from polyacc.schedule.strategies.transpose import find_transpose
 from polyacc.schedule.strides import fastest_first
@@ -28,11 +28,8 @@ def planner_for(options: Options, is_thorough: bool) -> Planner:
         return Planner(map_to_threads, allow_atomics=True, allow_skewing=False, is_thorough=False)
 
     def map_to_gpu(band: Band, insist: bool = True) -> Parallel | None:
-        if contraction := find_contraction(band):
-            if options.tiny_tiles:
-                return Parallel(band, replace(contraction, tile=TINY_TILE))
-            if is_worth_tiling(band, contraction):
-                return Parallel(band, contraction)
+        if (found := find_contraction(band)) and (contraction := tiled_for_the_call(band, found, options)):
+            return Parallel(band, contraction)
         if rows := find_rows(band):
             mapping = with_rows_in_registers(band, rows, options, insist)
             return mapping and Parallel(band, mapping)

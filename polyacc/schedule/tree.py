@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import islpy as isl
 
-from polyacc.ir import Expr, Update, Var
+from polyacc.ir import Expr, Load
+from polyacc.model.accesses import Reference
 from polyacc.model.statements import Statement
 from polyacc.schedule.bands import Band
-from polyacc.schedule.group import Axis, Group
+from polyacc.schedule.group import Axis, Coordinate, Group
+from polyacc.schedule.stencils import TimeTiles
+from polyacc.schedule.strategies.contraction import Contraction as Contraction
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +26,27 @@ class Serial:
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """Each child finishes before the next starts."""
+    """Each child finishes before the next starts. Several may each have a part of one statement."""
 
     group: Group
     children: tuple[Node, ...]
+    #: Whether the children are independent `Panels`, which share one launch.
+    at_once: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Persistence:
+    """The most blocks and threads of a kernel that runs a loop's steps with barriers between them."""
+
+    blocks: int
+    threads: int
+    #: The threads that a step has work for, and the steps of one launch, in terms of the call.
+    width: Expr
+    steps: Expr
+
+    @property
+    def spans_grid(self) -> bool:
+        return self.blocks > 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +58,9 @@ class Sequential:
     child: Node
     #: Whether the axis is a sum of several loops' counters.
     is_wavefront: bool = False
+    #: With these, one kernel runs the child for several steps at a time.
+    tiles: TimeTiles | None = None
+    persistence: Persistence | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,43 +108,53 @@ class Rows:
 
 
 @dataclass(frozen=True, eq=False)
-class Tile:
-    """`side` x `side` threads, each with `rows` x `columns` results, take `depth` terms a trip."""
+class Panels:
+    """A block for each point, which takes up to `steps` steps on a tile that it keeps in shared memory."""
 
-    side: int
+    team: Node
+    steps: int
+
+
+@dataclass(frozen=True, eq=False)
+class Pivots:
+    """Each step updates every point from that step's row and column. The band's axes are rows, columns.
+
+    `steps` steps at a time, their rows and columns are saved, and then applied to the other points.
+    """
+
+    step: Axis
+    steps: int
+    #: The role of each element that a step reads or writes.
+    lines: tuple[tuple[Load, Line], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Wavefront:
+    """Dependences cross this band's axes, but never backwards. Diagonals of tiles run one after another."""
+
+    #: A tile's, along each axis of the band.
+    sides: tuple[int, ...]
+    #: The updates of a point's inner loops. Each term is taken as soon as its operands are there.
+    sums: tuple[Reference, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Walk:
+    """Neighbouring statements of a row, and the counter of their loop if they are in one."""
+
+    statements: tuple[Statement, ...]
+    columns: Coordinate | None
+
+
+@dataclass(frozen=True, eq=False)
+class Recurrences:
+    """A thread for each point, whose loops take tiles of `rows` x `columns` through shared memory."""
+
+    #: The rows of a tile differ in the first.
+    axes: tuple[Axis, ...]
+    walks: tuple[Walk, ...]
     rows: int
     columns: int
-    depth: int
-    min_blocks: int
-
-
-@dataclass(frozen=True, eq=False)
-class Operand:
-    """A part of a contraction's term that one of the two tiled axes does not change."""
-
-    #: Stands for it in the term.
-    variable: Var
-    value: Expr
-    #: 0 if it goes with the rows, 1 with the columns.
-    side: int
-    #: Whether its memory is contiguous along the sum, rather than along its own axis.
-    along_sum: bool
-
-
-@dataclass(frozen=True, eq=False)
-class Contraction:
-    """A block for each tile of two axes, with the operands staged in shared memory."""
-
-    core: Statement
-    #: The core's update, its value in terms of the operands' variables.
-    update: Update
-    operands: tuple[Operand, ...]
-    #: The rows, then the columns.
-    tiled: tuple[Axis, Axis]
-    batch: tuple[Axis, ...]
-    #: The depths of the core's loops that are summed over. The last is tiled.
-    summed: tuple[int, ...]
-    tile: Tile
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +162,9 @@ class Chunks:
     """On the CPU: a task for each stretch of the band's one axis."""
 
 
-Mapping: TypeAlias = Threads | Rows | Contraction | Chunks
+#: Where an element lies: at the point itself, in the step's row or column, or in both.
+Line: TypeAlias = Literal["own", "row", "column", "pivot"]
+Mapping: TypeAlias = Threads | Rows | Wavefront | Recurrences | Panels | Pivots | Contraction | Chunks
 Node: TypeAlias = Serial | Steps | Sequential | Parallel
 
 
@@ -139,7 +174,7 @@ def children(node: Node) -> tuple[Node, ...]:
             return node.children
         case Sequential():
             return (node.child,)
-        case Parallel(_, Rows(team=team)):
+        case Parallel(_, Rows(team=team) | Panels(team=team)):
             return (team,)
     return ()
 
@@ -158,8 +193,16 @@ def outside_kernels(root: Node) -> Iterator[Node]:
 
 
 def path_to(root: Node, statement: Statement) -> list[Node]:
-    below = [child for child in children(root) if statement in child.group.domains]
+    """Where the statement is split, to the part with the most loops left, or the last such."""
+    below = holders(root, statement)[::-1]
+    if len(below) > 1:
+        below = [max(below, key=lambda child: child.group.depth(statement))]
     return [root, *(node for child in below for node in path_to(child, statement))]
+
+
+def holders(node: Node, statement: Statement) -> list[Node]:
+    """The children that have instances of the statement."""
+    return [child for child in children(node) if statement in child.group.domains]
 
 
 def is_parallel(root: Node) -> bool:
@@ -169,7 +212,7 @@ def is_parallel(root: Node) -> bool:
 def loops_in_order(node: Node) -> int:
     """How many nested loops run in order outside any kernel, or in a single thread."""
     if isinstance(node, Parallel):
-        return 0
+        return int(isinstance(node.mapping, Wavefront))
     if isinstance(node, Serial):
         return max(map(node.group.depth, node.group.statements))
     return isinstance(node, Sequential) + max(map(loops_in_order, children(node)))
@@ -192,6 +235,10 @@ def format_tree(node: Node) -> str:
             lines = [f"{type(node).__name__.lower()} {names}"]
         case Sequential():
             lines = [f"{'wavefront' if node.is_wavefront else 'sequential'} {names}", *spelled(node.axis)]
+            if tiles := node.tiles:
+                lines += [f"  time tiles of {tiles.steps} steps, blocks of {tiles.block}, halo {tiles.halo}"]
+            if form := node.persistence:
+                lines += [f"  persistent in {'a grid' if form.spans_grid else 'one block'}"]
         case Parallel(band, mapping):
             lines = [f"parallel {names} as {type(mapping).__name__.lower()}", *spelled(*band.axes)]
             lines += [f"  total of {each.storage.name}" for each in band.totals]
