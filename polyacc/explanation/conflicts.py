@@ -9,7 +9,7 @@ import islpy as isl
 from polyacc.explanation.spelling import spelled
 from polyacc.ir import Cast, Expr, Load, Var, build, source_name, walk
 from polyacc.ir.evaluate import Values, can_evaluate, evaluate
-from polyacc.model.context import CONTEXT, DIM, PARAM, OutOfBudget, budget, number, parameter_names, project
+from polyacc.model.context import CONTEXT, DIM, PARAM, OutOfBudget, budget, number, parameter_names
 from polyacc.report import Conflict, Touch
 
 
@@ -71,18 +71,17 @@ def _sample(conflict: Conflict, values: Values) -> tuple[list[int], dict[Expr, i
     for at, meaning in open_ones.items():
         value = supposed[meaning.value if isinstance(meaning, Cast) else meaning] = _nearest_zero(pairs, at)
         pairs = pairs.fix_val(DIM, at, number(value))
-    return _coordinates(pairs.lexmin())[:counters], supposed
+    # One counter at a time: isl's lexmin fails on some sets with existential variables.
+    earliest = []
+    for at in range(counters):
+        earliest.append(pairs.dim_min_val(at).to_python())
+        pairs = pairs.fix_val(DIM, at, number(earliest[-1]))
+    return earliest, supposed
 
 
 def _nearest_zero(points: isl.Set, at: int) -> int:
-    taken = project(points, [at])
-    natural = taken.lower_bound_val(DIM, 0, number(0))
-    return _coordinates(taken.lexmax() if natural.is_empty() else natural.lexmin())[0]
-
-
-def _coordinates(points: isl.Set) -> list[int]:
-    point = points.sample_point()
-    return [point.get_coordinate_val(DIM, at).to_python() for at in range(points.dim(DIM))]
+    natural = points.lower_bound_val(DIM, at, number(0))
+    return (points.dim_max_val(at) if natural.is_empty() else natural.dim_min_val(at)).to_python()
 
 
 def _is_known(expr: Expr, values: Values) -> bool:

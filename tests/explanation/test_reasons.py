@@ -180,3 +180,15 @@ def test_an_assumption_that_fails_is_marked():
     assert [each["reason"] for each in guards if not each["holds"]] == [
         "the subscripts at line 4 are in range"
     ]
+
+
+def test_a_conflict_is_sampled_where_a_subscript_has_a_stride():
+    def kernel(a, counts, n):
+        for i in range(1, n):
+            for j in range(counts[i]):
+                for k in range(n):
+                    a[i, j] += a[i, k + k] * a[k, 2 * j]
+
+    args = np.ones((16, 31), np.int32), np.full(16, 3), 16
+    outer = polyacc.jit(kernel, target="sim").explain(*args).to_dict()["loops"][0]
+    assert "when i=1" in outer["reason"] and "when i=2" in outer["reason"]
