@@ -13,7 +13,7 @@ from benchmarks.kernels import KERNELS
 from benchmarks.peers import Absent, Peer, find_peer
 from benchmarks.results import Machine
 from polyacc.measuring.isolation import within
-from polyacc.measuring.machine import COPY_BYTES, copy_bandwidth, describe, rate_of
+from polyacc.measuring.machine import COPY_BYTES, describe_with_bandwidth, rate_of
 from polyacc.options import Target
 from polyacc.runtime import cuda
 
@@ -23,19 +23,17 @@ _PRODUCTS = {"cuda": (4096, ("float64", "float32", "float16")), "cpu": (1024, ("
 
 
 def measure_machine(target: Target) -> Machine:
-    if target == "sim":
-        return Machine(describe(target))
     library = None
-    with contextlib.suppress(Absent):
-        library = find_peer("library" if target == "cuda" else "numpy", KERNELS["matmul_f32"], target)
+    if target in _PRODUCTS:
+        with contextlib.suppress(Absent):
+            library = find_peer("library" if target == "cuda" else "numpy", KERNELS["matmul_f32"], target)
     ending = within(_CAP_S, lambda: _measure(target, library))
-    if ending.latest is None:
-        raise RuntimeError(f"cannot measure the machine: {ending.problem}")
-    return ending.latest
+    # A PyTorch that cannot use the GPU costs only the peak rates.
+    return ending.latest or ending.require()
 
 
 def _measure(target: Target, library: Peer | None) -> Iterator[Machine]:
-    yield (machine := Machine(describe(target), copy_bandwidth(target)))
+    yield (machine := Machine(*describe_with_bandwidth(target)))
     if target == "cuda":
         yield (machine := replace(machine, transfer_bytes_per_s=transfer_rates(cuda.open_device())))
     if library:

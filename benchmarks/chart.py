@@ -12,8 +12,6 @@ from benchmarks.peers import PEERS
 from benchmarks.results import Result, Run
 from polyacc.measuring.measurement import least_sectors
 
-#: Text stays text, and an SVG of the same run has the same bytes.
-_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "polyacc"}
 _MARKERS = "s^o"
 
 
@@ -49,5 +47,6 @@ def draw(run: Run, path: Path) -> None:
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.grid(color="0.9")
-    with matplotlib.rc_context(_STYLE):
+    # Text stays text, and an SVG of the same run has the same bytes.
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "polyacc"}):
         figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)

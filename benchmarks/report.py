@@ -6,7 +6,7 @@ import statistics
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from benchmarks.results import Machine, PeerResult, Result, Run
+from benchmarks.results import PLAIN_PYTHON, Machine, PeerResult, Result, Run
 from polyacc.dispatch.profiling import format_seconds
 from polyacc.measuring.measurement import describe_measurement
 
@@ -102,7 +102,7 @@ def _notes_on(result: Result) -> Iterator[str]:
         yield f"polyacc{' FAILED' * result.failed}: {result.problem}"
     if result.polyacc and result.polyacc.fallback:
         yield f"polyacc ran in order: {result.polyacc.fallback}"
-    if result.checked_against and result.checked_against.startswith("plain"):
+    if result.checked_against == PLAIN_PYTHON:
         yield f"No peer finished, so polyacc was checked against {result.checked_against}"
     for name, peer in result.peers.items():
         if peer.problem:

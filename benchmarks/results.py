@@ -12,6 +12,8 @@ from polyacc.measuring.timing import Timing
 from polyacc.options import Target
 
 FORMAT_VERSION = 1
+#: What polyacc is checked against where no peer finishes.
+PLAIN_PYTHON = "plain Python at the size mini"
 
 
 @dataclass(frozen=True)
@@ -84,13 +86,12 @@ def read_run(path: Path) -> Run:
 
 
 def _result(stored: dict[str, Any]) -> Result:
-    ours = stored["polyacc"]
-    parts = {
-        "extents": tuple(stored["extents"]),
-        "polyacc": ours and Measurement(**_timed(ours) | {"strategies": tuple(ours["strategies"])}),
-        "peers": {name: PeerResult(**_timed(peer)) for name, peer in stored["peers"].items()},
-    }
-    return Result(**stored | parts)
+    stored["extents"] = tuple(stored["extents"])
+    stored["peers"] = {name: PeerResult(**_timed(peer)) for name, peer in stored["peers"].items()}
+    if ours := stored["polyacc"]:
+        ours["strategies"] = tuple(ours["strategies"])
+        stored["polyacc"] = Measurement(**_timed(ours))
+    return Result(**stored)
 
 
 def _timed(stored: dict[str, Any]) -> dict[str, Any]:

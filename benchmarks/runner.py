@@ -14,7 +14,7 @@ from benchmarks.checking import Reference, outputs_of, require_equal
 from benchmarks.kernels import Kernel
 from benchmarks.kernels.definition import Extents
 from benchmarks.peers import Absent, Peer, find_peer
-from benchmarks.results import Machine, PeerResult, Result
+from benchmarks.results import PLAIN_PYTHON, Machine, PeerResult, Result
 from polyacc.dispatch import JitFunction
 from polyacc.measuring.isolation import Ending, within
 from polyacc.measuring.measurement import Measurement, footprint, measure, measure_compile
@@ -69,12 +69,9 @@ def run_kernel(kernel: Kernel, size: str | Extents, plan: Plan) -> Result:
 
     work = partial(measure, function, arguments, plan.target, plan.seconds, check)
     result = _result(kernel, size, plan, within(plan.budget.take(_SHARES), work))
-    checked_against = reference.name if reference else "plain Python, at the size mini"
-    return replace(
-        result,
-        checked_against=result.polyacc and checked_against,
-        peers={} if plan.target == "sim" else peers,
-    )
+    if result.polyacc:
+        result = replace(result, checked_against=reference.name if reference else PLAIN_PYTHON)
+    return result if plan.target == "sim" else replace(result, peers=peers)
 
 
 def _arguments(kernel: Kernel, size: str | Extents) -> Arguments:
@@ -82,7 +79,7 @@ def _arguments(kernel: Kernel, size: str | Extents) -> Arguments:
 
 
 def _check_small(kernel: Kernel, function: JitFunction) -> None:
-    reference = Reference("plain Python", outputs_of(kernel, kernel.loops, "mini"))
+    reference = Reference(PLAIN_PYTHON, outputs_of(kernel, kernel.loops, "mini"))
     require_equal(kernel, outputs_of(kernel, function, "mini"), reference)
 
 
@@ -135,7 +132,7 @@ def _time_peer(
     given, started = next(inputs), perf_counter()
     returned = run(given)
     first = Timing.of(perf_counter() - started)
-    outputs = [peer.fetch(array) for array in (returned if isinstance(returned, tuple) else [returned])]
+    outputs = peer.outputs(returned)
     if reference:
         require_equal(kernel, outputs, reference)
     yield first, None if reference else outputs

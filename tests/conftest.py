@@ -11,7 +11,7 @@ import polyacc
 from polyacc import codegen
 from polyacc.codegen.ptxas import assemble
 from polyacc.ir.verify import verify_program
-from polyacc.runtime.cuda import find_device
+from polyacc.runtime.cuda import Gpu, find_device
 
 _generate = codegen.generate
 _compiled = []
@@ -69,6 +69,16 @@ def target(request, monkeypatch):
     """Each target in turn, `cuda` only where there is a GPU. The simulator runs in checked mode."""
     monkeypatch.setenv("POLYACC_CHECKED", "1")
     return request.param
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """Makes the stand-in the process's GPU."""
+    from tests.runtime.stand_in import StandInDriver  # It skips the test where the bindings are missing.
+
+    recorded = StandInDriver()
+    monkeypatch.setattr("polyacc.runtime.cuda._found", Gpu(recorded))
+    return recorded
 
 
 @pytest.fixture

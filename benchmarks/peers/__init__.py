@@ -39,6 +39,10 @@ class Peer:
     #: Returns once the given outputs are computed.
     wait: Callable[[Any], object]
 
+    def outputs(self, returned: Any) -> list[Any]:
+        """What `run` gave, as NumPy arrays."""
+        return [self.fetch(array) for array in (returned if isinstance(returned, tuple) else [returned])]
+
 
 def find_peer(name: str, kernel: Kernel, target: Target) -> Peer:
     """Imports the library, but starts no device, so that the caller may still fork."""

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from polyacc.cli.usage import parse_arguments
 from polyacc.errors import CompileError
+from polyacc.measuring.isolation import Unfinished
 
 __all__ = ["main"]
 
@@ -49,6 +50,6 @@ def _describe(error: Exception) -> str:
         return str(error)
     if isinstance(error, OSError) and error.filename:
         return f"polyacc: {error.filename}: {error.strerror}"
-    if isinstance(error, TypeError | ValueError | OverflowError):
+    if isinstance(error, TypeError | ValueError | OverflowError | Unfinished):
         return f"polyacc: {error}"
     return f"polyacc: {type(error).__name__}: {error}"

@@ -16,6 +16,7 @@ import numpy as np
 
 from polyacc import codegen, pipeline
 from polyacc.cli import output, reference
+from polyacc.cli.bench import Limits, bench
 from polyacc.cli.doctor import doctor
 from polyacc.cli.programs import Sample, arguments_for, load_source, sample_call
 from polyacc.cli.usage import pins_of
@@ -101,14 +102,16 @@ def _explain(options: argparse.Namespace) -> int:
     return 0
 
 
+def _compiler_flags(options: argparse.Namespace) -> list[str]:
+    defines = [f"-D{name}={value}" for name, value in options.defines]
+    return defines + [f"-I{name}" for name in options.include_dirs]
+
+
 def _check(function: JitFunction, arguments: Mapping[str, Any], options: argparse.Namespace) -> Agreement:
     source = function.source
     if isinstance(source, CSource):
         source.bind((), arguments)
-        flags = [
-            *(f"-D{name}={value}" for name, value in options.defines),
-            *(f"-I{name}" for name in options.include_dirs),
-        ]
+        flags = _compiler_flags(options)
         with tempfile.TemporaryDirectory() as folder:
             try:
                 built = Contender(*reference.build_reference(source, arguments, flags, Path(folder)))
@@ -173,10 +176,31 @@ def _run(options: argparse.Namespace) -> int:
     return 0
 
 
+def _bench(options: argparse.Namespace) -> int:
+    if options.json:
+        output.require_writable(options.json, options.file)
+    source = load_source(options)
+    arguments = arguments_for(source, options.values, options.seed)
+    report = bench(
+        source,
+        arguments,
+        _settings(options),
+        Limits(options.seconds, options.cap),
+        _compiler_flags(options),
+        check=lambda function: _check(function, arguments, options),
+    )
+    print(report)
+    if options.json:
+        with output.replacing(options.json) as file:
+            file.write(report.as_json().encode())
+    return 0
+
+
 COMMANDS: dict[str, Callable[[argparse.Namespace], int]] = {
     "compile": _compile,
     "explain": _explain,
     "run": _run,
+    "bench": _bench,
     "tune": _tune,
     "doctor": doctor,
 }

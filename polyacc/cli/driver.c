@@ -1,6 +1,8 @@
-/* Reads each file named on the command line into a buffer, calls polyacc_entry, and writes them back. */
+/* Reads each file named on the command line into a buffer, calls polyacc_entry, and writes them back.
+   The last is a double, which receives the seconds that the call took. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 void polyacc_entry(void **data, long *sizes);
 
@@ -17,7 +19,11 @@ int main(int argc, char **argv) {
     data[at] = aligned_alloc(64, (sizes[at] / 64 + 1) * 64);
     if (!data[at] || fread(data[at], 1, sizes[at], file) != (size_t)sizes[at]) return 1;
   }
+  struct timespec start, end;
+  clock_gettime(CLOCK_MONOTONIC, &start);
   polyacc_entry(data, sizes);
+  clock_gettime(CLOCK_MONOTONIC, &end);
+  *(double *)data[argc - 2] = (end.tv_sec - start.tv_sec) + 1e-9 * (end.tv_nsec - start.tv_nsec);
   for (int at = 0; at < argc - 1; at++) {
     rewind(files[at]);
     if (fwrite(data[at], 1, sizes[at], files[at]) != (size_t)sizes[at] || fclose(files[at])) return 1;

@@ -84,9 +84,13 @@ def _is_plain(parameter: Parameter, argument: Any) -> bool:
 
 
 def build_reference(
-    source: CSource, arguments: Mapping[str, Any], flags: Sequence[str], folder: Path
+    source: CSource,
+    arguments: Mapping[str, Any],
+    flags: Sequence[str],
+    folder: Path,
+    on_time: Callable[[float], None] = lambda seconds: None,
 ) -> tuple[str, Callable[..., Any]]:
-    """The compiler's name, and a function that takes the arguments by name."""
+    """The compiler's name, and a function that takes the arguments by name and tells `on_time` its time."""
     compiler, (form,) = find_compiler(), source.function.returns
     if not compiler:
         raise NoReference("there is no C compiler")
@@ -128,7 +132,8 @@ def build_reference(
         buffers = [
             given[p.name] if p.is_array else binding.boxed(p, given[p.name]) for p in source.parameters
         ]
-        buffers.append(np.zeros((), statics.numpy_type(result or Type.U8)))
+        returned, seconds = np.zeros((), statics.numpy_type(result or Type.U8)), np.zeros(())
+        buffers += [returned, seconds]
         files = [folder / f"{at}.bin" for at in range(len(buffers))]
         for file, buffer in zip(files, buffers, strict=True):
             file.write_bytes(buffer.tobytes())
@@ -136,6 +141,7 @@ def build_reference(
             raise RuntimeError(f"the program ended with status {status}")
         for file, buffer in zip(files, buffers, strict=True):
             buffer[...] = np.fromfile(file, buffer.dtype).reshape(buffer.shape)
-        return statics.number_in(buffers[-1], result) if result else None
+        on_time(float(seconds))
+        return statics.number_in(returned, result) if result else None
 
     return compiler[0], call

@@ -95,6 +95,12 @@ def _add_arch(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--arch", default="sm_90", help="the GPU to compile for (default: %(default)s)")
 
 
+def _add_call(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--target", choices=TARGETS, default="auto", help="where to run (default: a GPU if there is one)")
+    add("--seed", type=int, default=0, help="for the data that is filled in (default: %(default)s)")
+
+
 def _compile() -> argparse.ArgumentParser:
     parser = _command(
         "compile",
@@ -132,15 +138,29 @@ def _run() -> argparse.ArgumentParser:
         "gemm.c n=1000 alpha=1.5 --check",
         "blur.c image=image.npy --target sim -o out.npz",
     )
+    _add_call(parser)
     add = parser.add_argument
-    add("--target", choices=TARGETS, default="auto", help="where to run (default: a GPU if there is one)")
     add(
         "--check",
         action="store_true",
         help="compare with the C compiler ($CC or cc), or else with ordered code",
     )
-    add("--seed", type=int, default=0, help="for the data that is filled in (default: %(default)s)")
     add("-o", "--output", metavar="OUT.npz", help="save all arrays, and the result as `return`")
+    return parser
+
+
+def _bench() -> argparse.ArgumentParser:
+    parser = _command(
+        "bench",
+        "Times a function beside the C compiler's code, and checks its result. On `sim` it counts instead.\n"
+        "The arrays of a C function that are not given are filled with seeded data.",
+        "gemm.c n=2000 alpha=1.5 --json gemm.json",
+    )
+    _add_call(parser)
+    add = parser.add_argument
+    add("--seconds", type=seconds, default=1, help="for each contender's timed runs (default: %(default)s)")
+    add("--cap", type=seconds, default=60, help="seconds for each step in all (default: %(default)s)")
+    add("--json", metavar="OUT", help="also write the report here")
     return parser
 
 
@@ -151,10 +171,8 @@ def _tune() -> argparse.ArgumentParser:
         "The arrays of a C function that are not given are filled with seeded data.",
         "gemm.c n=4096 alpha=1.5 --budget 120",
     )
-    add = parser.add_argument
-    add("--target", choices=TARGETS, default="auto", help="where to run (default: a GPU if there is one)")
-    add("--budget", type=float, default=30, metavar="SECONDS", help="default: %(default)s")
-    add("--seed", type=int, default=0, help="for the data that is filled in (default: %(default)s)")
+    _add_call(parser)
+    parser.add_argument("--budget", type=float, default=30, metavar="SECONDS", help="default: %(default)s")
     return parser
 
 
@@ -171,6 +189,7 @@ _COMMANDS = {
     "compile": (_compile, "write a function's GPU kernels as PTX"),
     "explain": (_explain, "say what runs in parallel, and why the rest does not"),
     "run": (_run, "call a function on given or seeded data, and check it"),
+    "bench": (_bench, "time a function beside the C compiler's code"),
     "tune": (_tune, "find and record the fastest strategies and tile sizes"),
     "doctor": (_doctor, "check the installation and the GPU"),
 }

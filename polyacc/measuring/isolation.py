@@ -21,6 +21,10 @@ _ORPHAN_GRACE_S = 10
 _LONGEST_S = 1e6
 
 
+class Unfinished(RuntimeError):
+    """Work in a child process failed, or ran out of time. The message is whole as it stands."""
+
+
 @dataclass(frozen=True, slots=True)
 class Ending(Generic[_Finding]):
     #: What the work yielded.
@@ -32,6 +36,12 @@ class Ending(Generic[_Finding]):
     @property
     def latest(self) -> _Finding | None:
         return self.findings[-1] if self.findings else None
+
+    def require(self) -> _Finding:
+        """The latest finding, even if time ran out after it. Raises Unfinished for any other problem."""
+        if not self.findings or (self.problem and not self.timed_out):
+            raise Unfinished(self.problem)
+        return self.findings[-1]
 
 
 def within(seconds: float, work: Callable[[], Iterable[_Finding]]) -> Ending[_Finding]:
@@ -50,7 +60,7 @@ def within(seconds: float, work: Callable[[], Iterable[_Finding]]) -> Ending[_Fi
             if is_final:
                 return Ending(findings, message)
             findings.append(message)
-        return Ending(findings, f"stopped after {seconds:.3g} s", timed_out=True)
+        return Ending(findings, f"stopped at its cap of {seconds:.3g} s", timed_out=True)
     except (EOFError, OSError):
         child.join()
         return Ending(findings, f"its process ended with status {child.exitcode}")

@@ -41,11 +41,16 @@ def describe_cpu() -> str:
     return f"{model[1] if model else platform.machine()}, {thread_count()} threads"
 
 
-def describe(target: Target) -> str:
+def _describe(target: Target) -> str:
     if target == "cuda":
         gpu = cuda.open_device()
         return f"{gpu.name} ({gpu.arch}, CUDA {gpu.driver_version}); host {describe_cpu()}"
     return "a simulated GPU" if target == "sim" else describe_cpu()
+
+
+def describe_with_bandwidth(target: Target) -> tuple[str, float | None]:
+    """The simulator has no bandwidth. For `cuda`, this starts the driver."""
+    return _describe(target), None if target == "sim" else _copy_bandwidth(target)
 
 
 def rate_of(amount: float, run: Callable[[], object]) -> float:
@@ -55,7 +60,7 @@ def rate_of(amount: float, run: Callable[[], object]) -> float:
     return amount / time_runs(lambda _: run(), runs, _COPY_S).median_s
 
 
-def copy_bandwidth(target: Target) -> float:
+def _copy_bandwidth(target: Target) -> float:
     """Bytes per second in the target's memory, those read and those written together."""
     if target == "cuda":
         gpu = cuda.open_device()

@@ -88,7 +88,7 @@ def measure(
     arguments: Arguments,
     target: Target,
     seconds: float,
-    check: Callable[[Arguments], None],
+    check: Callable[[Arguments], None] = lambda used: None,
 ) -> Iterator[Measurement]:
     """Yields what is known so far, after each step. `arguments` stay as they are.
 
@@ -161,5 +161,9 @@ def describe_measurement(found: Measurement, least_bytes: int) -> dict[str, str]
         "spilled bytes": found.spill_bytes,
     }
     cells |= {heading: f"{count:,}" for heading, count in counts.items() if count is not None}
-    times = {"transfer": found.transfer_s, "compile": found.compile_s}
+    # The simulator's compile, with its counters, says nothing of a GPU's.
+    times = {
+        "transfer": found.transfer_s,
+        "compile": found.compile_s if found.global_sectors is None else None,
+    }
     return cells | {heading: format_seconds(time) for heading, time in times.items() if time is not None}

@@ -36,18 +36,26 @@ class Timing:
         return f"{format_seconds(self.median_s)} {spread}"
 
 
-def time_runs(run: Callable[[Any], object], inputs: Iterator[Any], seconds: float) -> Timing:
-    """Spends about `seconds`. Taking the next of `inputs` counts toward that, but is not timed."""
+def collect_times(time_one: Callable[[], float], seconds: float) -> Timing:
+    """Spends about `seconds` on runs that each give their own time."""
     times: list[float] = []
     deadline = perf_counter() + seconds
-    for given in inputs:
-        started = perf_counter()
-        run(given)
-        times.append(perf_counter() - started)
+    while True:
+        times.append(time_one())
         is_enough = len(times) >= _FEWEST_RUNS or times[-1] > LONG_RUN_S
         if len(times) == _MOST_RUNS or (is_enough and perf_counter() > deadline):
-            break
-    return Timing.of(*times)
+            return Timing.of(*times)
+
+
+def time_runs(run: Callable[[Any], object], inputs: Iterator[Any], seconds: float) -> Timing:
+    """Taking the next of `inputs` counts toward `seconds`, but is not timed."""
+
+    def time_one() -> float:
+        given, started = next(inputs), perf_counter()
+        run(given)
+        return perf_counter() - started
+
+    return collect_times(time_one, seconds)
 
 
 def fresh_copies(

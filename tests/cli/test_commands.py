@@ -199,3 +199,36 @@ def test_as_a_module(run):
     assert (done.returncode, done.stdout) == (1, "")
     assert "Traceback" not in done.stderr
     assert "broken.c:2:10" in done.stderr
+
+
+def test_bench_times_a_function_beside_the_c_compiler(run):
+    text = run("bench axpy.c n=5000 alpha=2 --target cpu --seconds 0 --json out.json").out
+    report = json.loads(Path("out.json").read_text())
+    assert (report["version"], report["target"], report["least_bytes"]) == (1, "cpu", 3 * 5000 * 4)
+    assert report["polyacc"]["time"]["runs"] == report["peer_time"]["runs"] == 3
+    assert ("-O3" if find_compiler() else "ordered code") in report["peer"]
+    assert all(word in text for word in ("floor", "compile", "times as fast", "agrees with"))
+
+
+def test_bench_counts_on_the_simulator(run):
+    text = run("bench scale.py a=float32[4096] --target sim").out
+    assert "sectors         1,024" in text
+    assert "time" not in text
+
+
+def test_bench_times_ordered_code_where_the_c_compiler_cannot_build(run):
+    assert "for ordered code" in run("bench bare.c n=100 --target cpu --seconds 0").out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("broken.c", "broken.c:2:"),
+        ("axpy.c n=9 alpha=1 y=float32[9]", "polyacc: IndexError: "),
+        ("axpy.c n=9 alpha=1 --cap 0", "polyacc: stopped at its cap of 0 s"),
+    ],
+)
+def test_bench_prints_no_time_after_a_failure(run, line, message):
+    printed = run(f"bench {line} --target cpu --json out.json", status=1)
+    assert message in printed.err
+    assert not printed.out and not Path("out.json").exists()

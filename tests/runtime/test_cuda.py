@@ -14,6 +14,13 @@ from tests.runtime.stand_in import StandInDriver, Status, driver
 PTX = ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry nothing()\n{\nret;\n}\n"
 
 
+@pytest.fixture(params=["stand-in", *(["real"] if cuda.find_device() else [])])
+def gpu(request):
+    if request.param == "stand-in":
+        request.getfixturevalue("stand_in")
+    return cuda.open_device()
+
+
 def scale(factor, x, out):
     for i in range(len(out)):
         out[i] = factor * x[i]

@@ -1,0 +1,114 @@
+"""`polyacc bench`: one function beside the C compiler's code and the machine's bandwidth."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from polyacc.cli import reference
+from polyacc.dispatch import JitFunction
+from polyacc.dispatch.profiling import format_seconds
+from polyacc.frontend.c import CSource
+from polyacc.frontend.protocol import Source
+from polyacc.measuring import machine
+from polyacc.measuring.isolation import within
+from polyacc.measuring.measurement import Measurement, describe_measurement, footprint, measure, warm_up
+from polyacc.measuring.timing import Arguments, Timing, collect_times, fresh_copies, time_runs
+from polyacc.settings import Settings
+
+FORMAT_VERSION = 1
+_OPTIMISED = ("-O3", "-march=native", "-ffp-contract=fast")
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    #: To spend on the timed runs of each contender.
+    seconds: float
+    #: For each step in all.
+    cap: float
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    function: str
+    target: str
+    hardware: str
+    polyacc: Measurement
+    checked: str
+    #: Each array that the function touches, once.
+    least_bytes: int
+    copy_bytes_per_s: float | None = None
+    peer: str | None = None
+    peer_time: Timing | None = None
+
+    def as_json(self) -> str:
+        return json.dumps({"version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"
+
+    def __str__(self) -> str:
+        ours = self.polyacc
+        rows = describe_measurement(ours, self.least_bytes)
+        if rate := self.copy_bytes_per_s:
+            floor = format_seconds(self.least_bytes / rate)
+            rows["floor"] = f"{floor}, to move {self.least_bytes:,} bytes at {rate / 1e9:,.1f} GB/s"
+        if ours.time and self.peer_time:
+            speed = self.peer_time.median_s / ours.time.median_s
+            rows["beside"] = f"{self.peer_time} for {self.peer}: polyacc is {speed:,.2f} times as fast"
+        elif self.peer:
+            rows["beside"] = self.peer
+        rows["check"] = self.checked
+        heading = f"{self.function} on {self.target} ({self.hardware})"
+        return "\n".join([heading, *(f"  {name:<15} {text}" for name, text in rows.items())])
+
+
+def bench(
+    source: Source,
+    arguments: Arguments,
+    settings: Settings,
+    limits: Limits,
+    flags: Sequence[str],
+    check: Callable[[JitFunction], object],
+) -> Report:
+    """`flags` are for the C compiler. `check` describes the agreement with a reference, or raises."""
+    touched = footprint(source, arguments)
+    target = machine.choose_target(settings)
+    function = JitFunction(source, replace(settings, target=target))
+    warm_up(target)
+    # First, so that the C compiler's code never gets arrays that are too small.
+    ours = within(limits.cap, lambda: measure(function, arguments, target, limits.seconds)).require()
+    checked = within(limits.cap, lambda: [str(check(function))])
+    verdict = f"not done: {checked.problem}" if checked.timed_out else checked.require()
+    hardware, bandwidth = within(limits.cap, lambda: [machine.describe_with_bandwidth(target)]).require()
+    report = Report(source.name, target, hardware, ours, verdict, touched.bytes, bandwidth)
+    if target == "sim":
+        return report
+    inputs = fresh_copies(arguments, touched.written, np.copy)
+    theirs = within(limits.cap, lambda: [_time_peer(source, inputs, settings, flags, limits.seconds)])
+    peer, peer_time = theirs.latest or (f"nothing: {theirs.problem}", None)
+    return replace(report, peer=peer, peer_time=peer_time)
+
+
+def _time_peer(
+    source: Source, inputs: Iterator[Arguments], settings: Settings, flags: Sequence[str], seconds: float
+) -> tuple[str, Timing]:
+    """The C compiler's code where it can build the function, and otherwise polyacc's ordered code."""
+    if isinstance(source, CSource):
+        with tempfile.TemporaryDirectory() as folder, contextlib.suppress(reference.NoReference):
+            times: list[float] = []
+            compiler, call = reference.build_reference(
+                source, next(inputs), [*flags, *_OPTIMISED], Path(folder), times.append
+            )
+
+            def time_one() -> float:
+                call(**next(inputs))
+                return times.pop()
+
+            return f"{compiler} {' '.join(_OPTIMISED[:2])}", collect_times(time_one, seconds)
+    ordered = JitFunction(source, replace(settings, ordered=True))
+    ordered(**next(inputs))
+    return "ordered code on one core", time_runs(lambda given: ordered(**given), inputs, seconds)
