@@ -28,9 +28,10 @@ def trials(draw, languages=LANGUAGES, targets=TARGETS):
     target = builder.pick([*targets, *(["sim"] if "sim" in targets else [])])
     tiny_tiles, exact = builder.chance(50), builder.chance(8)
     variation = builder.between(1, 60) if builder.chance(20) else 0
+    arch = builder.weighted({"sm_90": 3, "sm_80": 1, "sm_75": 1})
     program = builder.program()
     calls = draw_calls(builder, program, language)
-    trial = Trial(language, render(program, language), calls, target, tiny_tiles, exact, variation)
+    trial = Trial(language, render(program, language), calls, target, tiny_tiles, exact, variation, arch)
     return trial, render(program, language, watched=True)
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from hypothesis import strategies as st
 
-from tests.fuzz import sweeps
+from tests.fuzz import products, sweeps
 from tests.fuzz.tree import (
     Array,
     Assign,
@@ -93,9 +93,13 @@ class Builder:
         self.arrays.append(Array(name, dtype or self.element_type(), rank, family or name, below))
         return self.arrays[-1]
 
+    def reusable(self):
+        """Half precision is only ever widened: its own arithmetic rounds too soon to be compared."""
+        return [array for array in self.arrays if array.dtype != "float16"]
+
     def input(self, rank, floats=True):
         """An array to read: mostly one that nothing writes."""
-        unwritten = [array for array in self.arrays if array not in self.written]
+        unwritten = [array for array in self.reusable() if array not in self.written]
         pool = self.written if self.chance(80 if self.is_tangled else 16) else unwritten
         pool = [a for a in pool if a.rank == rank and not a.below and (floats or a.dtype not in FLOATS)]
         if pool and (self.is_tangled or len(self.arrays) > 5 or not self.chance(40)):
@@ -103,7 +107,7 @@ class Builder:
         return self.new_array(rank, self.element_type(floats))
 
     def output(self, rank):
-        pool = [array for array in self.arrays if array.rank == rank and not array.below]
+        pool = [array for array in self.reusable() if array.rank == rank and not array.below]
         reuses = pool and self.chance(80 if self.is_tangled else 20)
         self.written.append(self.pick(pool) if reuses else self.new_array(rank))
         return self.written[-1]
@@ -378,31 +382,6 @@ class Builder:
     def nest(self):
         return [self.loop((), self.weighted({1: 3, 2: 6, 3: 4, 4: 1}))]
 
-    def contraction(self):
-        scope, loops = (), {}
-        for _ in range(4 if self.chance(20) else 3):
-            counter, loops[counter] = self.header(scope, plain=not self.chance(20))
-            scope = (*scope, counter)
-        *batch, row, column, inner = scope if self.chance(50) else self.shuffled(scope)
-        target = self.place([*batch, row, column], self.dtype)
-        floats = self.dtype in FLOATS
-        factors = []
-        for counters in ([*batch, row, inner], [*self.some_of(batch, 50), inner, column]):
-            indices = self.subscripts(counters, counters)
-            factors.append(Element(self.input(len(indices), floats), indices))
-        term = op(self.weighted({"*": 8, "+": 1}), *factors)
-        term = op("*", self.leaf((), floats), term) if self.chance(20) else term
-        local = self.new_local() if scope[-1] is inner and self.chance(40) else None
-        total = local.name if local and (floats or local.dtype not in FLOATS) else target
-        body = [Assign(total, op("min", total, term)) if self.chance(10) else Assign(total, term, "+")]
-        for counter in reversed(scope):
-            body = [loops[counter](body)]
-            if counter is inner and total is not target:
-                body = [Assign(total, local.start), *body, Assign(target, total, self.pick(["", "+"]))]
-            elif counter is inner is scope[-1] and self.chance(50):
-                body = [Assign(target, *self.pick([(0, ""), (2, "*")])), *body]
-        return body
-
     def stencil(self):
         """Steps in time: in place, there and back, or between two buffers that are swapped."""
         time, scope, loops = Counter("t", self.scalar("steps")), (), []
@@ -463,7 +442,7 @@ class Builder:
         while not body or (len(body) < 3 and self.chance(26)):
             nests = {
                 self.nest: 16,
-                self.contraction: 5,
+                partial(products.contraction, self): 5,
                 self.stencil: 3,
                 self.elimination: 1,
                 self.scatter: 1,

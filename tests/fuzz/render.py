@@ -9,6 +9,7 @@ from tests.fuzz.tree import Assign, Element, For, FromEnd, If, Jump, Operation, 
 C_TYPES = {
     "float64": "double",
     "float32": "float",
+    "float16": "_Float16",
     "int64": "long",
     "int32": "int",
     "int16": "short",
@@ -77,6 +78,8 @@ class _Python(_Renderer):
         match name:
             case "min" | "max" | "abs":
                 return f"{name}({', '.join(map(_bare, operands))})"
+            case _ if name in C_TYPES:
+                return f"np.{name}({operands[0]})"
             case "neg":
                 return f"(-{operands[0]})"
             case "?":
@@ -132,6 +135,7 @@ class _C(_Renderer):
             "max": "({1} > {0} ? {1} : {0})",
             "abs": "({0} < 0 ? -{0} : {0})",
             "neg": "(-{0})",
+            **{dtype: f"(({spelling}){{0}})" for dtype, spelling in C_TYPES.items()},
             "?": "({0} ? {1} : {2})",
         }
         spelling = {"//": "/", "and": "&&", "or": "||"}.get(name, name)

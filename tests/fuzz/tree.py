@@ -32,7 +32,7 @@ class FromEnd:
 
 @dataclass(frozen=True)
 class Operation:
-    """A Python operator, `min`, `max`, `abs`, `neg`, or `?` with a condition and two values."""
+    """A Python operator, `min`, `max`, `abs`, `neg`, a type, or `?` with a condition and two values."""
 
     op: str
     operands: tuple[Expr, ...]

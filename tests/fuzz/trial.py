@@ -33,6 +33,7 @@ Trial(
     tiny_tiles={trial.tiny_tiles},
     exact={trial.exact},
     variation={trial.variation},
+    arch={trial.arch!r},
 ).run()
 '''
 
@@ -52,6 +53,7 @@ class Trial:
     exact: bool = False
     #: Unless 0, it selects one of the candidates that the tuner would try.
     variation: int = 0
+    arch: str = "sm_90"
 
     def run(self):
         """Raises at the first difference. Gives the strategies of the kernels that the calls reached."""
@@ -79,7 +81,7 @@ class Trial:
 
     def _compile(self, folder, pin=None):
         options = {"pin": pin, "target": self.target, "exact": self.exact, "_tiny_tiles": self.tiny_tiles}
-        options |= {"_checked": self.target == "sim", "_debug": True}
+        options |= {"_checked": self.target == "sim", "_debug": True, "_arch": self.arch}
         if self.language == "python":
             return polyacc.jit(define(self.source), **options)
         (folder / "kernel.c").write_text(self.source)
