@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+
+import islpy as isl
 
 from polyacc.ir import (
     REDO_IN_ORDER,
@@ -20,6 +23,7 @@ from polyacc.ir import (
     If,
     Load,
     Op,
+    Position,
     Shuffle,
     Stmt,
     Type,
@@ -40,6 +44,7 @@ from polyacc.lower.launch import (
 from polyacc.lower.loops import is_zero, only_if
 from polyacc.lower.site import Site
 from polyacc.model.accesses import Reference
+from polyacc.model.statements import Statement
 from polyacc.normalize.updates import identity
 from polyacc.schedule.bands import Band
 from polyacc.schedule.group import Axis, Group
@@ -50,9 +55,11 @@ WHOLE_WARP = build.const(-1, Type.U32)
 
 def _without_nan(value: Expr, subject: Expr, update: Update) -> Expr:
     """`min(x, s)` forgets all that came before a NaN, so it is associative only while there is none."""
-    if not update.flipped:
-        return value
-    fault = Fault(REDO_IN_ORDER, "a NaN makes this minimum or maximum depend on the order", update.position)
+    return unless_nan(value, subject, update.position) if update.flipped else value
+
+
+def unless_nan(value: Expr, subject: Expr, position: Position) -> Expr:
+    fault = Fault(REDO_IN_ORDER, "a NaN makes this minimum or maximum depend on the order", position)
     return Checked(value, build.negate(build.apply(Op.IS_NAN, subject)), fault)
 
 
@@ -64,6 +71,17 @@ class _Total:
 
     def absorb(self, value: Expr) -> Stmt:
         return Update(self.accumulator, self.update.op, value)
+
+
+def _has_changed(total: _Total) -> Expr:
+    value = total.accumulator
+    start = identity(total.update.op, value.type)
+    if not value.type.is_float:
+        return build.apply(Op.NE, value, start)
+    if math.isnan(start.value):
+        return build.negate(build.apply(Op.IS_NAN, value))
+    signs = (build.apply(Op.SIGN_BIT, each) for each in (value, start))
+    return build.any_of([build.apply(Op.NE, value, start), build.apply(Op.NE, *signs)])
 
 
 class Totals:
@@ -146,15 +164,21 @@ class Totals:
         return tuple(body), tuple(slots.values())
 
     def commit(self, at: Sequence[Axis] = ()) -> Body:
-        """Applies each result to its element, as one instance of its statement would find that."""
-        body: list[Stmt] = []
+        parts = (self._outside.run({s: first}, {s: (update,)}) for s, first, update in self.commits(at))
+        return tuple(stmt for part in parts for stmt in part)
+
+    def commits(self, at: Sequence[Axis] = ()) -> Iterator[tuple[Statement, isl.Set, Stmt]]:
+        """Each result is applied to its element as one instance of its statement would find that."""
         for total in self._totals:
             statement, update = total.reference.statement, total.update
             instances = self._group.only({statement}).domains_at(at)[statement]
             first = instances.intersect(total.reference.relation.domain()).lexmin()
             value = _without_nan(total.accumulator, update.target, update)
-            body += self._outside.run({statement: first}, {statement: (replace(update, value=value),)})
-        return tuple(body)
+            commit: Stmt = replace(update, value=value)
+            if not update.flipped and not all(access.certain for access in total.reference.accesses):
+                # Where the data allowed no update, the element may never have been given a value.
+                commit = If(_has_changed(total), (commit,), position=update.position)
+            yield statement, first, commit
 
     def launch(
         self, launcher: Launcher, host: HostCode, node: Parallel, design: Design, wanted: Sequence[Expr]

@@ -190,3 +190,17 @@ def test_temporaries_are_never_stored(tmp_path, target):
     profile = polyacc.load(path, target=target).kernel.profile(1024, x, y)
     assert (y == 4 * x * x).all()
     assert target == "cpu" or profile.global_sectors * 32 == 2 * x.nbytes
+
+
+def test_a_total_under_a_false_condition_leaves_its_variable_alone(check):
+    def kernel(wanted, A, out):
+        for i in range(A.shape[0]):
+            if wanted[i]:
+                for j in range(A.shape[1]):
+                    total = -0.0
+                    for k in range(A.shape[2]):
+                        total += A[i, j, k]
+                    out[i, j] = total
+
+    A = np.zeros((4, 3, 40))
+    check(kernel, np.array([False, True, False, True]), A, np.ones((4, 3)))
