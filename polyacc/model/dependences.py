@@ -11,6 +11,7 @@ from enum import Enum
 
 import islpy as isl
 
+from polyacc.ir import Op
 from polyacc.model.accesses import Mode, Reference, Storage
 from polyacc.model.context import CONTEXT, IN, OUT, renew_budget
 from polyacc.model.statements import Statement, common_depth
@@ -37,6 +38,12 @@ class Dependence:
         if self.source.commutes_with(self.sink):
             return Kind.REDUCTION
         return Kind.FALSE if self.source.mode is Mode.READ or self.sink.mode is Mode.WRITE else Kind.FLOW
+
+    @property
+    def is_sum(self) -> bool:
+        """Whether both ends add to one element. A schedule may then swap them."""
+        update = self.source.update
+        return self.kind is Kind.REDUCTION and update is not None and update.op is Op.ADD
 
     @property
     def ends(self) -> tuple[Statement, Statement]:

@@ -18,7 +18,7 @@ from polyacc.model.context import project, renew_budget, union
 from polyacc.model.region import Region
 from polyacc.model.statements import Statement
 from polyacc.schedule.group import Axis, Group, crosses
-from polyacc.schedule.tree import Chunks, Node, Parallel, Sequential, children, path_to
+from polyacc.schedule.tree import Chunks, Node, Parallel, Sequential, children, holders, path_to
 
 
 class Level(Enum):
@@ -107,6 +107,8 @@ def _around(region: Region, root: Node, references: Sequence[Reference]) -> list
         if any(crosses(d, axis.coordinate) for axis in _axes(node) for d in dependences):
             break
         around.append(node)
+        if any(len(holders(node, each.statement)) > 1 for each in references):
+            break
     return around
 
 

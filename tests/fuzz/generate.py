@@ -7,7 +7,7 @@ from functools import partial
 
 from hypothesis import strategies as st
 
-from tests.fuzz import products, sweeps
+from tests.fuzz import eliminations, products, recurrences, sweeps
 from tests.fuzz.tree import (
     Array,
     Assign,
@@ -412,25 +412,6 @@ class Builder:
             loops.insert(self.between(0, len(loops)), self.store((time,)))
         return [For(time.name, 0, time.limit, tuple(loops))]
 
-    def elimination(self):
-        """Each step updates a matrix from one of its own rows and columns, as a factorisation does."""
-        size, matrix = self.size(), self.output(2)
-
-        def over(counter, *body):
-            start = self.pick([0, "k", plus("k", 1)])
-            return For(counter, start, "k" if start == 0 and self.chance(30) else size, body)
-
-        row, column, target = (Element(matrix, tuple(at)) for at in ("kj", self.pick(["ik", "ki"]), "ij"))
-        update = self.pick(
-            [
-                Assign(target, op("min", target, op("+", column, row))),
-                Assign(target, op("*", column, row), "-"),
-                Assign(target, op("max", op("-", row, 1), column)),
-            ]
-        )
-        pivot = [Assign(Element(matrix, ("i", "k")), Element(matrix, ("k", "k")), "-")] * self.chance(40)
-        return [For("k", 0, size, (over("i", *pivot, over("j", update)),))]
-
     def scatter(self):
         counter, around = self.header(())
         self.written.append(self.new_array(1))
@@ -444,8 +425,12 @@ class Builder:
                 self.nest: 16,
                 partial(products.contraction, self): 5,
                 self.stencil: 3,
-                self.elimination: 1,
+                partial(eliminations.factorisation, self): 1,
+                partial(eliminations.solve, self): 1,
+                partial(eliminations.closure, self): 1,
                 self.scatter: 1,
+                partial(recurrences.table, self): 3,
+                partial(recurrences.walks, self): 2,
                 partial(sweeps.sweep, self): 4,
                 partial(sweeps.through_scratch, self): 1,
             }
