@@ -62,6 +62,17 @@ def dense_layer(X, W, bias, scale, Y):
                 Y[b, t, j] = max(total, 0.0)
 
 
+def through_a_scratch_row(A, B, row):
+    for a in range(A.shape[0]):
+        for b in range(A.shape[1]):
+            for j in range(A.shape[2]):
+                row[j] = 0.0
+                for k in range(A.shape[2]):
+                    row[j] += A[a, b, k] * B[k, j]
+            for j in range(A.shape[2]):
+                A[a, b, j] = row[j]
+
+
 def two_of_each(A, B, C):
     for i in range(C.shape[0]):
         for a in range(C.shape[1]):

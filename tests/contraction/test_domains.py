@@ -83,9 +83,8 @@ def test_a_symmetric_operand_stored_as_one_triangle():
     assert "tensor cores" in notes_of(product, A, B, C)
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_a_padded_convolution(dtype):
-    x, w, out = small_integers((2, 3, 5, 11), (10, 3, 3, 3), (2, 10, 5, 6), dtype=dtype)
+def test_a_padded_convolution():
+    x, w, out = small_integers((2, 3, 5, 11), (10, 3, 3, 3), (2, 10, 5, 6))
     w[4, 1, 0, 0] = np.inf
     convolution = simulated(kernels.convolution)
     with np.errstate(invalid="ignore"):

@@ -114,6 +114,14 @@ def test_a_long_sum_is_split_among_blocks(dtype):
     assert strategies == ["contraction", "combine"]
 
 
+def test_a_product_into_a_reused_scratch_row():
+    transform = simulated(kernels.through_a_scratch_row)
+    for length in (32, 37):
+        arguments = small_integers((5, 7, 32), (32, 32), length)
+        transform.verify(*arguments)
+    assert "(a, b) x j x k" in notes_of(transform, *arguments)
+
+
 def test_batches():
     A, B, C = small_integers((3, 34, 20), (3, 20, 18), (3, 34, 18))
     batched = simulated(kernels.batched)

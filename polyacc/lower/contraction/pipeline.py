@@ -116,11 +116,7 @@ def _whole_tiles(frame: Frame) -> _Stretch | None:
         if mask is not None:
             if mask.n_basic_set() > 1 or mask.involves_locals():
                 return None
-            # The mask is convex, so it holds between the tile's edges if it does at both.
-            (axis,) = mapping.sides[side]
-            unmasked += [
-                without(mask.intersect(symbol(axis.name).eq_set(edge)), axis) for edge in frame.limits(side)
-            ]
+            unmasked.append(_throughout(frame, side, mask))
     terms = functools.reduce(isl.Set.intersect, unmasked)
     if terms.is_empty():
         return None
@@ -129,6 +125,17 @@ def _whole_tiles(frame: Frame) -> _Stretch | None:
     return _Stretch(
         build.ceil_div(first, depth), build.select(exist, build.apply(Op.TRUNC_DIV, end, depth), 0)
     )
+
+
+def _throughout(frame: Frame, side: int, mask: isl.Set) -> isl.Set:
+    """Where a convex mask holds for all of the tile's rows or columns, since it does at their extremes."""
+    axes = frame.mapping.sides[side]
+    for axis in axes:
+        low, high = frame.limits(side) if len(axes) == 1 else (axis.low, axis.high)
+        edges = low, high.min(axis.high)
+        first, last = (without(mask.intersect(symbol(axis.name).eq_set(edge)), axis) for edge in edges)
+        mask = first.intersect(last).coalesce()
+    return mask
 
 
 class _Pass:

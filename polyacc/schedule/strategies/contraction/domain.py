@@ -38,11 +38,11 @@ class Domain:
     @functools.cached_property
     def allows_folding(self) -> bool:
         """A tile of folded axes has no bounds by which to skip the far side of a triangle."""
-        return len(self.summed) > 1 or self._surroundings(*self._axes).is_subset(self._instances)
-
-    def _surroundings(self, *tiled: Axis) -> isl.Set:
-        """The box, wherever it has any term."""
-        return self._box.intersect(without(self._instances, *tiled, *self.summed))
+        if len(self.summed) > 1:
+            return True
+        axes = (*self._axes, *self.summed)
+        ranges = (without(self._instances, *(other for other in axes if other is not axis)) for axis in axes)
+        return bool(functools.reduce(isl.Set.intersect, ranges).is_subset(self._instances))
 
     def masks(self, rows: Sequence[Axis], columns: Sequence[Axis]) -> tuple[isl.Set | None, ...] | None:
         """Where the core reads each side's operands: None for a whole box. None if masks cannot tell."""
@@ -51,7 +51,7 @@ class Domain:
         multiplied = read[0].intersect(read[1]).intersect(without(self._instances, *self.summed))
         if not multiplied.is_subset(self._instances):
             return None
-        around = self._surroundings(*rows, *columns)
+        around = self._box.intersect(without(self._instances, *rows, *columns, *self.summed))
         # Any context that holds of the box will do, and a convex one keeps isl quick.
         hull = around.remove_divs().simple_hull().to_set()
         return tuple(None if around.is_subset(each) else each.gist(hull).coalesce() for each in read)

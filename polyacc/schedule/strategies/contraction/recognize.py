@@ -18,6 +18,9 @@ from polyacc.schedule.strategies.contraction.terms import Splitter, as_one_updat
 from polyacc.schedule.strategies.contraction.tiles import GENERAL_TILE, has_general_tile
 from polyacc.schedule.strides import byte_step, step_cost
 
+#: The step along a counter that no subscript names. It selects a copy of a private array, if anything.
+_FAR = 1 << 62
+
 
 def find_contraction(band: Band) -> Contraction | None:
     """Its tile suits any call and device: see `tiled_for_the_call`."""
@@ -32,7 +35,7 @@ def find_contraction(band: Band) -> Contraction | None:
 
     def step(counter: Var) -> int:
         loads = (part for part in walk.subexpressions(update.value) if isinstance(part, Load))
-        return min((size for load in loads if (size := byte_step(core, load, {counter: 1}))), default=0)
+        return min((size for load in loads if (size := byte_step(core, load, {counter: 1}))), default=_FAR)
 
     summed = sorted((core.counters[depth] for depth in band.point.free_loops[core][::-1]), key=step)
     copies = {each.storage: each.copies for each in band.group.references}
@@ -103,7 +106,7 @@ def _result_steps(
 ) -> dict[Axis, int]:
     """How far the result moves in memory along each axis. That of a scalar is where the epilogue puts it."""
     if isinstance(target := update.target, Load):
-        return {axis: byte_step(core, target, {counter: 1}) for axis, counter in counters.items()}
+        return {axis: byte_step(core, target, {each: 1}) or _FAR for axis, each in counters.items()}
     others = band.group.only(set(band.group.statements) - {core})
     return {axis: step_cost(others, axis, band.axes) if others.domains else 0 for axis in band.axes}
 

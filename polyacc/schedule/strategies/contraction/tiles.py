@@ -170,8 +170,8 @@ def _for_threads(contraction: Contraction, device: Device) -> _Tiles:
     if widest > Type.F32.size or not is_light or not _is_lean(total.operands):
         tile = _SMALL if _SMALL.shared_bytes(total) <= MAX_STATIC_SHARED_BYTES else GENERAL_TILE
         return _Tiles(tile, tile, tile)
-    if not contraction.is_plain:
-        # Masks and folded axes need more registers than a cap for several blocks would leave.
+    if not contraction.is_plain or sum(map(_size, total.terms)) >= _LIGHT_TERM:
+        # Masks, folded axes and further arithmetic would spill under a cap on the registers.
         roomy = replace(_LARGE, columns=_MEDIUM.columns, min_blocks=1)
         return _Tiles(_SMALL, roomy, roomy)
     return _Tiles(_SMALL, _MEDIUM if device.copies_asynchronously else _LARGE, _LARGE)
