@@ -11,12 +11,12 @@ from polyacc.explanation.spelling import UserNames
 from polyacc.explanation.statements import nested, source_statements
 from polyacc.ir import For, Function, While, walk
 from polyacc.lower import Lowered
-from polyacc.model.accesses import Reference
+from polyacc.model.accesses import Mode, Reference
 from polyacc.normalize import Loops
 from polyacc.options import Options
 from polyacc.report import LoopReport, Report, StatementReport
 from polyacc.schedule.outline import Outline
-from polyacc.schedule.tree import Wavefront, Contraction, Parallel, nodes
+from polyacc.schedule.tree import Contraction, Parallel, Scan, Wavefront, nodes
 
 _REMOVED = "it does no work in such a call, or its result has a closed form"
 
@@ -89,6 +89,9 @@ def _reassociated(node: Parallel) -> Iterator[Reference]:
     yield from (*node.band.totals, *node.band.atomics, *node.band.column_sums)
     if isinstance(node.mapping, Wavefront):
         yield from node.mapping.sums
+    if isinstance(node.mapping, Scan):
+        carried = (each for each in node.group.references if each.storage == walk.storage(node.mapping.read))
+        yield from (each for each in carried if each.mode is not Mode.READ)
     if isinstance(node.mapping, Contraction):
         yield from (
             each for each in node.group.references if each.statement is node.mapping.core and each.update

@@ -17,7 +17,17 @@ from polyacc.normalize.exits import free_exits
 from polyacc.options import Options
 from polyacc.report import LoopReport, StatementReport
 from polyacc.schedule.outline import Outline, ScheduledRegion
-from polyacc.schedule.tree import Wavefront, Contraction, Node, Parallel, Sequential, path_to
+from polyacc.schedule.tree import (
+    Contraction,
+    Node,
+    Parallel,
+    Pivots,
+    Scan,
+    Sequential,
+    Wavefront,
+    holders,
+    path_to,
+)
 
 Fate = LoopReport | StatementReport
 #: For each statement, the nodes from the root of its tree down to it.
@@ -97,6 +107,8 @@ class Fates:
         repeated = [s for s in repeated if not _only_starts_scalars(s)] or repeated
         serial = [s for s in repeated if not any(n.band.spreads(s, level) for n in _parallel(paths[s]))]
         carried = causes.carried(region, serial or repeated, loop, self.names)
+        if blocked := self._blocked_loop(report, loop, region, {s: paths[s] for s in repeated}):
+            return blocked
         if not serial:
             return self._spread_loop(report, loop, carried, paths)
         kernels = [node for statement in serial for node in _parallel(paths[statement])]
@@ -113,12 +125,25 @@ class Fates:
         excuse = "other loops supply the threads" if in_kernel else "has too little work for a kernel"
         return replace(report, reason=f"it {kind}, but {excuse}")
 
+    def _blocked_loop(self, report: LoopReport, loop: For, region: Region, paths: Paths) -> LoopReport | None:
+        """A loop that carries an elimination's dependences, in whichever role the source gave it."""
+        blocked = [
+            s for s, path in paths.items() if any(isinstance(n, Sequential) and n.block_steps for n in path)
+        ]
+        carried = causes.carried(region, blocked, loop, self.names) if blocked else []
+        if not carried or carried[0].kind is Kind.REDUCTION:
+            return None
+        return replace(report, fate="blocked", conflict=causes.conflict(loop, carried[0], self.names))
+
     def _spread_loop(
         self, report: LoopReport, loop: For, carried: Sequence[Dependence], paths: Paths
     ) -> LoopReport:
         for d in carried:
             if d.kind is not Kind.REDUCTION and (path := paths[d.ends[0]]) == paths[d.ends[1]]:
+                if isinstance(path[-1], Parallel) and isinstance(path[-1].mapping, Scan):
+                    return replace(report, fate="parallel scan", reason=f"of {self._subjects([d])}")
                 fate = "wavefront" if any(map(_runs_in_steps, path)) else "skewed"
+                fate = "split" if any(_splits(node, d.ends[0]) for node in path) else fate
                 return replace(report, fate=fate, conflict=causes.conflict(loop, d, self.names))
         if reductions := [d for d in carried if d.kind is Kind.REDUCTION]:
             return replace(report, fate="parallel reduction", reason=f"into {self._subjects(reductions)}")
@@ -132,13 +157,22 @@ class Fates:
         return ", ".join(dict.fromkeys(causes.subject(d, self.names) for d in dependences))
 
 
+def _splits(node: Node, statement: Statement) -> bool:
+    is_pivoted = isinstance(node, Parallel) and isinstance(node.mapping, Pivots)
+    return is_pivoted or len(holders(node, statement)) > 1
+
+
 def _runs_in_steps(node: Node) -> bool:
-    return isinstance(node, Sequential) or (isinstance(node, Parallel) and isinstance(node.mapping, Wavefront))
+    return isinstance(node, Sequential) or (
+        isinstance(node, Parallel) and isinstance(node.mapping, Wavefront)
+    )
 
 
 def _spread(node: Parallel, statement: Statement) -> int:
     """One dimension of a wavefront is its order, though not for the sums that all points take at once."""
-    if isinstance(node.mapping, Wavefront) and all(each.statement is not statement for each in node.mapping.sums):
+    if isinstance(node.mapping, Wavefront) and all(
+        each.statement is not statement for each in node.mapping.sums
+    ):
         return max(node.band.spread[statement] - 1, 0)
     return node.band.spread[statement]
 

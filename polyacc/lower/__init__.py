@@ -29,25 +29,39 @@ from polyacc.lower.chunks import lower_chunks
 from polyacc.lower.contraction import lower_contraction
 from polyacc.lower.homes import Homes
 from polyacc.lower.launch import Design, Launcher, private_arrays
+from polyacc.lower.panels import lower_panels
+from polyacc.lower.persistent import lower_persistent
+from polyacc.lower.pivots import lower_pivots
+from polyacc.lower.recurrences import lower_recurrences
 from polyacc.lower.rows import lower_rows
+from polyacc.lower.scan import lower_scan
 from polyacc.lower.site import Site
+from polyacc.lower.stencil import lower_time_tiles
 from polyacc.lower.sweep import lower_sweep
 from polyacc.lower.threads import lower_threads
 from polyacc.lower.transpose import lower_transpose
+from polyacc.lower.wavefront import lower_wavefront
 from polyacc.model.context import EVERYTHING
 from polyacc.options import Options
 from polyacc.schedule.outline import Outline, ScheduledRegion
+from polyacc.schedule.stencils import TimeTiles
 from polyacc.schedule.tree import (
     Chunks,
     Columns,
     Contraction,
     Node,
+    Panels,
     Parallel,
+    Persistence,
+    Pivots,
+    Recurrences,
     Rows,
+    Scan,
     Sequential,
     Serial,
     Steps,
     Threads,
+    Wavefront,
     is_parallel,
 )
 
@@ -131,6 +145,12 @@ def _node(node: Node, site: Site, launcher: Launcher) -> Body:
             return site.if_it_occurs(
                 group, lambda at: launcher.launch(at, node, Design("serial", at.run(group.domains)))
             )
+        case Steps(at_once=True):
+            return site.if_it_occurs(node.group, lambda at: lower_panels(node, node.children, at, launcher))
+        case Sequential(tiles=TimeTiles() as tiles):
+            return site.if_it_occurs(node.group, lambda at: lower_time_tiles(node, tiles, at, launcher))
+        case Sequential(persistence=Persistence() as form):
+            return site.if_it_occurs(node.group, lambda at: lower_persistent(node, form, at, launcher))
         case Steps():
             return tuple(stmt for child in node.children for stmt in _node(child, site, launcher))
         case Sequential():
@@ -150,5 +170,15 @@ def _kernel(node: Parallel, site: Site, launcher: Launcher) -> Body:
             return lower_rows(node, node.mapping, site, launcher)
         case Contraction():
             return lower_contraction(node, node.mapping, site, launcher)
+        case Pivots():
+            return lower_pivots(node, node.mapping, site, launcher)
+        case Panels():
+            return lower_panels(node, [node], site, launcher)
+        case Wavefront():
+            return lower_wavefront(node, node.mapping, site, launcher)
+        case Recurrences():
+            return lower_recurrences(node, node.mapping, site, launcher)
+        case Scan():
+            return lower_scan(node, node.mapping, site, launcher)
         case Chunks():
             return lower_chunks(node, site, launcher)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import islpy as isl
 
-from polyacc.ir import Body, Expr, For, Names, Stmt, build, walk
+from polyacc.ir import Body, Expr, For, Load, Names, Stmt, build, walk
 from polyacc.lower.homes import Homes
 from polyacc.lower.loops import loops_over, only_if
 from polyacc.model.context import renew_budget
@@ -26,6 +26,8 @@ class Site:
     context: isl.Set
     #: What stands for each deferred update, by the identity of the update's node.
     deferred: Mapping[int, Stmt] = field(default_factory=dict)
+    #: What stands for each of a statement's elements that is in shared memory.
+    staged: Mapping[Statement, Mapping[Load, Expr]] = field(default_factory=dict)
 
     def knowing(self, *facts: isl.Set) -> Site:
         renew_budget()
@@ -79,6 +81,8 @@ class Site:
         def body(statement: Statement) -> Body:
             code = (instead or {}).get(statement, statement.body)
             code = walk.rewrite_statements(code, lambda stmt: [self.deferred.get(id(stmt), stmt)])
+            if statement in self.staged:
+                code = walk.replace_expressions(code, self.staged[statement])
             return walk.rewrite_expressions(code, self.homes.place)
 
         return loops_over(domains, {statement: body(statement) for statement in domains}, self.context)

@@ -11,6 +11,7 @@ from enum import Enum
 import islpy as isl
 
 from polyacc.ir import (
+    INDEX,
     Allocate,
     Apply,
     Array,
@@ -52,6 +53,14 @@ class Mode(Enum):
     UPDATE = "updated"
 
 
+@dataclass(frozen=True)
+class Split:
+    """How the parts of an element make up one subscript. There are several if it was flattened by hand."""
+
+    origin: Expr = Const(0, INDEX)
+    strides: tuple[Expr, ...] = (Const(1, INDEX),)
+
+
 @dataclass(frozen=True, eq=False)
 class Access:
     place: Place
@@ -64,6 +73,16 @@ class Access:
     #: What identifies the element. A private scalar or local array is a different one in each iteration
     #: of its loop, so it has the counters in front. None stands for an unknown value.
     element: tuple[isl.PwAff | None, ...] = ()
+    #: For each axis of an array.
+    splits: tuple[Split, ...] = ()
+
+    def subscripts(self, element: Sequence[Expr]) -> tuple[Expr, ...]:
+        """Those of some element of the same array, which is not private."""
+        parts = iter(element)
+        return tuple(
+            build.add(split.origin, *(build.mul(next(parts), stride) for stride in split.strides))
+            for split in self.splits
+        )
 
     @property
     def is_affine(self) -> bool:
@@ -122,6 +141,18 @@ def references(statements: Sequence[Statement], owners: Mapping[Storage, Var]) -
         if copies is not None:
             result += _grouped(storage, copies, _with_elements(storage, uses, copies))
     return result
+
+
+def array_accesses(statements: Sequence[Statement]) -> dict[Array, list[tuple[Statement, Access]]]:
+    """With the arrays that are only read, and as if none were private."""
+    found: dict[Array, list[tuple[Statement, Access]]] = defaultdict(list)
+    for statement in statements:
+        renew_budget()
+        own = {stmt.array for stmt in walk.statements(statement.body) if isinstance(stmt, Allocate)}
+        for access in _accesses(statement.body, statement.scope, certain=True):
+            if isinstance(access.place, Load) and access.place.array not in own:
+                found[access.place.array].append((statement, access))
+    return {array: _with_elements(array, uses, ()) for array, uses in found.items()}
 
 
 def _copies(
@@ -232,6 +263,7 @@ def _with_elements(
     storage: Storage, uses: Sequence[tuple[Statement, Access]], copies: tuple[Var, ...]
 ) -> list[tuple[Statement, Access]]:
     rows: list[list[Expr]] = [list(copies) for _ in uses]
+    splits = []
     for axis in range(len(storage.shape) if isinstance(storage, Array) else 0):
         subscripts = [(_unchecked(walk.operands(access.place)[axis]), access.scope) for _, access in uses]
         split = None
@@ -239,14 +271,14 @@ def _with_elements(
             from polyacc.model.delinearize import delinearize  # sympy is slow to import
 
             split = delinearize(subscripts, source_name(storage.name))
-        for row, parts in zip(rows, split or [(index,) for index, _ in subscripts], strict=True):
+        splits.append(Split(split[1], split[2]) if split else Split())
+        for row, parts in zip(rows, split[0] if split else [(i,) for i, _ in subscripts], strict=True):
             row += parts
     result = []
     for (statement, access), row in zip(uses, rows, strict=True):
         forms = (access.scope.form(part) for part in row)
-        result.append(
-            (statement, replace(access, element=tuple(form.value if form else None for form in forms)))
-        )
+        element = tuple(form.value if form else None for form in forms)
+        result.append((statement, replace(access, element=element, splits=tuple(splits))))
     return result
 
 

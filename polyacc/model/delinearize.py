@@ -25,8 +25,13 @@ _CARRIES = (0, 1, -1)
 _Polynomial = Any
 
 
-def delinearize(subscripts: Sequence[tuple[Expr, Scope]], array: str) -> list[tuple[Expr, ...]] | None:
-    """Splits all subscripts of one axis alike, such that equal subscripts have equal components."""
+def delinearize(
+    subscripts: Sequence[tuple[Expr, Scope]], array: str
+) -> tuple[list[tuple[Expr, ...]], Expr, tuple[Expr, ...]] | None:
+    """Splits all subscripts of one axis alike, such that equal subscripts have equal components.
+
+    Also gives the origin and the components' strides, which make a subscript of them again.
+    """
     algebra = _Algebra(subscripts[0][1])
     polynomials = [algebra.polynomial(index) for index, _ in subscripts]
     if any(len(sympy.Add.make_args(polynomial)) > _LARGEST_POLYNOMIAL for polynomial in polynomials):
@@ -35,14 +40,14 @@ def delinearize(subscripts: Sequence[tuple[Expr, Scope]], array: str) -> list[tu
     # An offset that all subscripts share moves no two of them together or apart.
     origin = algebra.offset(polynomials[0])
     for strides in algebra.stride_chains(polynomials):
-        for shift in dict.fromkeys((0, origin - origin.as_coeff_Add()[0], origin)):
+        for shift in dict.fromkeys((sympy.Integer(0), origin - origin.as_coeff_Add()[0], origin)):
             split = []
             for polynomial, scope in zip(polynomials, scopes, strict=True):
                 if (parts := algebra.components(polynomial - shift, strides, scope, array)) is None:
                     break
                 split.append(parts)
             else:
-                return split
+                return split, algebra.expression(shift), (*map(algebra.expression, strides), build.const(1))
     return None
 
 

@@ -10,7 +10,17 @@ import islpy as isl
 
 from polyacc.ir import Var, source_name, walk
 from polyacc.model.accesses import Reference
-from polyacc.model.context import DIM, IN, between, extremes, identifier, most_values, renew_budget, union
+from polyacc.model.context import (
+    CONTEXT,
+    DIM,
+    IN,
+    between,
+    extremes,
+    identifier,
+    most_values,
+    renew_budget,
+    union,
+)
 from polyacc.model.dependences import Dependence
 from polyacc.model.region import Region
 from polyacc.model.statements import Statement
@@ -125,8 +135,17 @@ class Group:
 
     def at(self, axes: Sequence[Axis]) -> Group:
         """The instances at one value of each axis."""
+        return self._within(self.domains_at(axes))
+
+    def restricted(self, domains: Mapping[Statement, isl.Set]) -> Group:
+        """Some of the instances. A statement that has none left is dropped."""
+        left = {
+            statement: domain.coalesce() for statement, domain in domains.items() if not domain.is_empty()
+        }
+        return self.only(left)._within(left)
+
+    def _within(self, domains: Mapping[Statement, isl.Set]) -> Group:
         renew_budget()
-        domains = self.domains_at(axes)
         kept = []
         for dependence in self.dependences:
             source, sink = dependence.ends
@@ -150,6 +169,17 @@ def loop_coordinate(statements: Iterable[Statement], depth: int) -> Coordinate:
     """The counter of the source's loop at this depth."""
     spaces = {statement: isl.LocalSpace.from_space(statement.domain.get_space()) for statement in statements}
     return {statement: isl.Aff.var_on_domain(space, DIM, depth) for statement, space in spaces.items()}
+
+
+def stretch(
+    domains: Mapping[Statement, isl.Set], coordinate: Coordinate, first: str, count: int
+) -> dict[Statement, isl.Set]:
+    """The instances at `count` values of a coordinate, from the parameter `first` on."""
+    values = isl.Set(f"[{first}] -> {{ [at] : {first} <= at < {first} + {count} }}", CONTEXT)
+    return {
+        statement: as_map([coordinate], statement).intersect_range(values).domain().intersect(domain)
+        for statement, domain in domains.items()
+    }
 
 
 def combination(terms: Sequence[tuple[isl.Val, Coordinate]]) -> Coordinate:

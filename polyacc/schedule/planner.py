@@ -39,6 +39,8 @@ class Planner:
     fallback: Planner | None = None
     #: Strategies for groups whose loops carry dependences, tried in order before the plain ones.
     tilings: tuple[Callable[[Cluster, Planner], Node | None], ...] = ()
+    #: Improves on a wavefront of single points, once that has proved the best outer loop.
+    tile_wavefront: Callable[[Sequential], Node | None] = lambda untiled: None
 
     def plan(self, group: Group, repeated: bool = False) -> Node:
         clusters = fuse(group, self._find_band, self.may_fuse, _MOST_FUSED if self.is_thorough else 1)
@@ -89,7 +91,11 @@ class Planner:
                     best = candidate
                 if loops_in_order(best) == 1:
                     break
-        return best
+        return (
+            (self.tile_wavefront(best) or best)
+            if isinstance(best, Sequential) and best.is_wavefront
+            else best
+        )
 
     def _outer_loops(self, group: Group) -> Iterator[Coordinate]:
         outermost = min(depth for depths in group.free_loops.values() for depth in depths)

@@ -33,7 +33,7 @@ def element_steps(group: Group, axis: Axis, fixed: Iterable[Axis]) -> dict[tuple
     return {
         (statement, element): byte_step(statement, element, step)
         for statement in group.deepest
-        if (step := _direction(statement, axis.coordinate, others)) is not None
+        if (step := direction(statement, axis.coordinate, others)) is not None
         for element in (*walk.expressions(statement.body), *_written(statement))
         if isinstance(element, Load)
     }
@@ -66,9 +66,7 @@ def _written(statement: Statement) -> list[Place]:
     return [place for stmt in walk.statements(statement.body) for place in walk.targets(stmt)]
 
 
-def _direction(
-    statement: Statement, moving: Coordinate, fixed: Sequence[Coordinate]
-) -> dict[Var, int] | None:
+def direction(statement: Statement, moving: Coordinate, fixed: Sequence[Coordinate]) -> dict[Var, int] | None:
     """The shortest step of the counters that changes one coordinate alone."""
     rows = [coefficients(coordinate, statement) for coordinate in (moving, *fixed)]
     for count in range(1, 4):

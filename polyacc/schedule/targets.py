@@ -8,10 +8,16 @@ from dataclasses import replace
 from polyacc.options import Options
 from polyacc.schedule.bands import Band
 from polyacc.schedule.planner import Planner
+from polyacc.schedule.strategies.blocked import block_elimination
 from polyacc.schedule.strategies.chunks import map_to_chunks
 from polyacc.schedule.strategies.contraction import find_contraction, tiled_for_the_call
+from polyacc.schedule.strategies.pivots import save_pivots
+from polyacc.schedule.strategies.recurrences import find_recurrences
 from polyacc.schedule.strategies.rows import can_split, find_rows, with_rows_in_registers
+from polyacc.schedule.strategies.scan import plan_scans
+from polyacc.schedule.strategies.splitting import split_loop
 from polyacc.schedule.strategies.transpose import find_transpose
+from polyacc.schedule.strategies.wavefront import tile_wavefront
 from polyacc.schedule.strides import fastest_first
 from polyacc.schedule.tree import Parallel, Threads
 
@@ -36,7 +42,9 @@ def planner_for(options: Options, is_thorough: bool) -> Planner:
         if band.column_sums:
             return None
         threads = Threads(tuple(fastest_first(band.group, band.axes)))
-        return Parallel(band, find_transpose(band, threads) or threads)
+        return Parallel(
+            band, find_recurrences(band, threads, options) or find_transpose(band, threads) or threads
+        )
 
     def stays_splittable(band: Band) -> bool:
         rows = find_rows(band)
@@ -45,5 +53,10 @@ def planner_for(options: Options, is_thorough: bool) -> Planner:
     # Rows too long for a block are planned again without the fusion that keeps them from being split, and
     # what still has no strategy then, without column sums.
     last = Planner(functools.partial(map_to_gpu, insist=False), allow_atomics=True, allow_skewing=True)
+    blockings = (functools.partial(each, options) for each in (block_elimination, save_pivots))
+    last = replace(last, tilings=(*blockings, split_loop))
+    if __import__("os").environ.get("STEPS"):
+        last = replace(last, tilings=(functools.partial(plan_scans, options=options), *last.tilings))
+    last = replace(last, tile_wavefront=functools.partial(tile_wavefront, options=options))
     unfused = replace(last, allow_column_sums=True, may_fuse=stays_splittable, fallback=last)
     return replace(last, map_band=map_to_gpu, allow_column_sums=True, fallback=unfused)
