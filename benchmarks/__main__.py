@@ -26,7 +26,9 @@ from polyacc.measuring.measurement import warm_up
 from polyacc.options import Options
 from polyacc.settings import TARGETS, Settings
 
-_DEFAULT_SIZES = {"cuda": ["extralarge", "huge"], "cpu": ["medium"], "sim": ["small"]}
+_DEFAULT_SIZES = {"cuda": ["extralarge"], "cpu": ["medium"], "sim": ["small"]}
+#: Small arrays would show these kernels' overheads, not their traffic.
+_MEMORY_BOUND_SIZES = {"cuda": ["extralarge", "huge"], "cpu": ["extralarge"], "sim": ["large"]}
 _INTERRUPTED = 130
 
 Job = tuple[Kernel, Extents]
@@ -53,9 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(options: argparse.Namespace) -> Run:
     target = "cuda" if options.compile_only else choose_target(Settings(options.target))
-    sizes = options.size or _DEFAULT_SIZES[target]
-    kernels = [KERNELS[name] for name in dict.fromkeys(options.kernels or KERNELS)]
-    jobs = [(kernel, extents) for kernel in kernels for extents in dict.fromkeys(map(kernel.extents, sizes))]
+    jobs = list(_jobs(options, target))
     # On `sim`, NumPy only gives the outputs to check against.
     peers = [] if options.compile_only else ["numpy"] if target == "sim" else options.peers
     budget = Budget(options.budget, options.cap, len(jobs) * (len(peers) + 1))
@@ -69,6 +69,13 @@ def _run(options: argparse.Namespace) -> Run:
     plan = Plan(target, machine, peers, budget, options.seconds)
     results = [step(kernel, extents, plan) for kernel, extents in _with_progress(jobs)]
     return Run(options.command, target, not options.compile_only, machine, results)
+
+
+def _jobs(options: argparse.Namespace, target: str) -> Iterator[Job]:
+    for name in dict.fromkeys(options.kernels or KERNELS):
+        kernel = KERNELS[name]
+        sizes = options.size or (_MEMORY_BOUND_SIZES if kernel.is_memory_bound else _DEFAULT_SIZES)[target]
+        yield from ((kernel, extents) for extents in dict.fromkeys(map(kernel.extents, sizes)))
 
 
 def _with_progress(jobs: Sequence[Job]) -> Iterator[Job]:

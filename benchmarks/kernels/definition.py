@@ -68,6 +68,10 @@ class Kernel:
     def parameters(self) -> list[str]:
         return list(inspect.signature(self.loops).parameters)
 
+    @property
+    def is_memory_bound(self) -> bool:
+        return len(self.sizes) == len(SIZES)
+
     def extents(self, size: str | Extents) -> Extents:
         """A kernel that lacks the named size gives its largest. A single number stands for every extent."""
         if isinstance(size, str):

@@ -7,7 +7,7 @@ import pytest
 
 import polyacc
 from benchmarks.checking import Reference, WrongResult, outputs_of, require_equal
-from benchmarks.kernels import KERNELS, SIZES
+from benchmarks.kernels import KERNELS
 from benchmarks.peers import PEERS, Absent, find_peer
 from polyacc.measuring.measurement import footprint
 
@@ -49,7 +49,7 @@ def test_each_peer_computes_it_and_writes_only_what_the_loops_write(kernel, name
 
 def test_the_memory_bound_kernels_have_a_size_that_no_cache_holds():
     assert len(KERNELS) == 40
-    assert {name for name, kernel in KERNELS.items() if len(kernel.sizes) == len(SIZES)} == MEMORY_BOUND
+    assert {name for name, kernel in KERNELS.items() if kernel.is_memory_bound} == MEMORY_BOUND
     assert all(KERNELS[name].least_bytes("huge") >= 512 << 20 for name in MEMORY_BOUND)
 
 
