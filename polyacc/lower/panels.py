@@ -43,7 +43,7 @@ class _Block:
             {self.housed[s]: axis.coordinate.get(s, team.axis.coordinate[s]) for s in team.group.statements}
             for axis in (*axes, team.axis)
         )
-        return Tile(self.instances(team.group), moving, fixed)
+        return Tile(self.instances(team.group), moving, fixed, is_also_crossed=True)
 
     def code(self, node: Node, site: Site) -> Body:
         """The threads wait for one another after each piece of work."""

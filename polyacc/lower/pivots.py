@@ -10,7 +10,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import cast
 
 from polyacc.ir import (
     Allocate,
@@ -29,7 +28,7 @@ from polyacc.ir import (
     walk,
 )
 from polyacc.ir.program import WARP_SIZE
-from polyacc.lower.launch import ONE, THREAD_IN_BLOCK, Design, HostCode, Launcher
+from polyacc.lower.launch import ONE, THREAD_IN_BLOCK, Design, HostCode, Launcher, unfold
 from polyacc.lower.loops import only_if, substituted
 from polyacc.lower.site import Site
 from polyacc.model.context import extremes, project
@@ -37,6 +36,7 @@ from polyacc.schedule.strides import fastest_first
 from polyacc.schedule.tree import Line, Parallel, Pivots
 
 ZERO = build.const(0)
+_BLOCK = Geometry("block", 0)
 #: The axis that a step's line cuts at the step: 0 numbers the rows, and 1 the columns.
 _CUTS: Mapping[Line, int] = {"row": 0, "column": 1}
 #: What one thread keeps of the matrices in its registers.
@@ -71,6 +71,8 @@ class _Point:
     offsets: tuple[Expr, ...]
     exists: Expr
     counters: Mapping[Var, Expr]
+    #: Those of the last point, if this one lies past the end. It then repeats that one's work, unstored.
+    nearest: Mapping[Var, Expr]
     registers: Mapping[Array, Var]
 
 
@@ -118,20 +120,17 @@ class _Lowering:
 
     def _diagonal(self) -> Body:
         shared = self._shared((self._mapping.steps,) * 2, versions=2)
-        return self._launch(self._tile([self._inside(0), self._inside(1)], shared), shared, [ONE])
+        return self._launch(self._tile([self._inside(0), self._inside(1)], shared), shared, ONE)
 
     def _panels(self) -> Body:
-        """The second dimension of the grid tells the two apart."""
+        """The tiles below and above the diagonal come first in the grid, then those to its sides."""
         size = self._mapping.steps
         shared = self._shared((size, size), versions=2)
-        body: Body = ()
-        for axis in (0, 1):
-            number = self._site.names.variable("tile")
-            spans = [self._outside(at, size, number) if at == axis else self._inside(at) for at in (0, 1)]
-            tiles = self._over_tiles(number, axis, size, 0, self._tile(spans, shared))
-            body += (If(build.apply(Op.EQ, Geometry("block", 1), axis), tiles),)
-        count = build.maximum(self._count(0, size), self._count(1, size))
-        return self._launch(body, shared, [count], panels=2)
+        first = self._count(0, size)
+        in_columns = self._tile([self._outside(0, size, _BLOCK), self._inside(1)], shared)
+        in_rows = self._tile([self._inside(0), self._outside(1, size, build.sub(_BLOCK, first))], shared)
+        body = (If(build.apply(Op.LT, _BLOCK, first), in_columns, in_rows),)
+        return self._launch(body, shared, build.add(first, self._count(1, size)))
 
     def _rest(self) -> Body:
         along, across = self._threads
@@ -142,25 +141,24 @@ class _Lowering:
         if self._contiguous == 1:
             sizes.reverse()
         shared = self._shared(sizes, versions=1)
+        counts = [self._count(axis, size) for axis, size in enumerate(sizes)]
         numbers = [self._site.names.variable("tile") for _ in sizes]
-        body = self._tile([self._outside(axis, sizes[axis], numbers[axis]) for axis in (0, 1)], shared)
         order = (self._contiguous, 1 - self._contiguous)
-        for dimension, axis in enumerate(order):
-            body = self._over_tiles(numbers[axis], axis, sizes[axis], dimension, body)
-        return self._launch(body, shared, [self._count(axis, sizes[axis]) for axis in order])
+        body = (
+            *unfold(
+                _BLOCK, [numbers[axis] for axis in order], [ZERO, ZERO], [counts[axis] for axis in order]
+            ),
+            *self._tile([self._outside(axis, sizes[axis], numbers[axis]) for axis in (0, 1)], shared),
+        )
+        return self._launch(body, shared, build.mul(*counts))
 
-    def _launch(
-        self, body: Body, shared: Mapping[_Key, Array], tiles: Sequence[Expr], panels: int = 0
-    ) -> Body:
+    def _launch(self, body: Body, shared: Mapping[_Key, Array], tiles: Expr) -> Body:
+        """No device holds more tiles than a grid has blocks, and a loop around one would cost registers."""
         along, across = self._threads
         block = build.const(along), build.const(across), ONE
         design = Design("blocked", body, block, along * across, tuple(shared.values()))
-        host = HostCode(self._site.names)
-        grid = self._launcher.grid(host, self._site, design, tiles, few=False)
-        if panels:
-            grid = grid[0], build.const(panels), ONE
-        launch = (*host.body, *self._launcher.launch(self._site, self._node, design, grid))
-        return only_if(build.all_of(build.apply(Op.GT, count, 0) for count in tiles), launch)
+        launch = self._launcher.launch(self._site, self._node, design, (tiles, ONE, ONE))
+        return only_if(build.apply(Op.GT, tiles, 0), launch)
 
     def _shared(self, sizes: Sequence[int], versions: int) -> dict[_Key, Array]:
         return {
@@ -189,7 +187,7 @@ class _Lowering:
         after = build.ceil_div(build.sub(self._limits[axis][1], self._block[1]), size)
         return build.add(self._before(axis, size), after)
 
-    def _outside(self, axis: int, size: int, number: Var) -> _Span:
+    def _outside(self, axis: int, size: int, number: Expr) -> _Span:
         """No tile straddles the block, so all its points see the same version of a line."""
         (low, high), (first, end), before = self._limits[axis], self._block, self._before(axis, size)
         is_after = build.apply(Op.GE, number, before)
@@ -199,10 +197,6 @@ class _Lowering:
         stop = build.minimum(build.add(start, size), build.select(is_after, high, first))
         return _Span(start, stop, size, self._offsets(axis, size), build.select(is_after, 1, 0))
 
-    def _over_tiles(self, number: Var, axis: int, size: int, dimension: int, body: Body) -> Body:
-        first, stride = Geometry("block", dimension), Geometry("blocks", dimension)
-        return (For(number, first, self._count(axis, size), stride, (*body, Barrier()), keep_rolled=True),)
-
     def _tile(self, wanted: Sequence[_Span], shared: Mapping[_Key, Array]) -> Body:
         names = self._site.names
         limits = HostCode(names)
@@ -211,18 +205,27 @@ class _Lowering:
             for span in wanted
         ]
         points = list(self._points(spans))
-        cells = [
-            (point, register, build.substitute(self._own[array], {**self._fixed, **point.counters}))
-            for point in points
-            for array, register in point.registers.items()
+        loads = [
+            Assign(register, cell) for each in points for register, cell in self._cells(each, each.nearest)
         ]
-        loads = (Assign(register, cell) for _, register, cell in cells)
-        stores = (If(point.exists, (Assign(cast(Load, cell), register),)) for point, register, cell in cells)
+        stores = [
+            If(
+                each.exists,
+                tuple(Assign(cell, register) for register, cell in self._cells(each, each.counters)),
+            )
+            for each in points
+        ]
         fetches = (self._fetch(key, spans, shared[key]) for key in shared if spans[key[1]].side is not None)
         step = names.variable("step")
         work = self._one_step(step, spans, points, shared)
         steps = For(step, ZERO, self._steps_in_block, ONE, work, keep_rolled=True)
         return *limits.body, *loads, *fetches, Barrier(), steps, *stores
+
+    def _cells(self, point: _Point, counters: Mapping[Var, Expr]) -> Iterator[tuple[Var, Load]]:
+        for array, register in point.registers.items():
+            own = self._own[array]
+            indices = tuple(build.substitute(index, {**self._fixed, **counters}) for index in own.indices)
+            yield register, replace(own, indices=indices)
 
     @property
     def _steps_in_block(self) -> Expr:
@@ -234,6 +237,7 @@ class _Lowering:
             yield _Point(
                 offsets,
                 build.all_of(span.has(offset) for span, offset in places),
+                dict(zip(self._counters, (build.add(span.start, at) for span, at in places), strict=True)),
                 dict(zip(self._counters, (span.at(offset) for span, offset in places), strict=True)),
                 {array: self._site.names.variable("own", array.type) for array in self._own},
             )
@@ -288,6 +292,6 @@ class _Lowering:
 
         source = tuple(stmt for statement in self._node.group.statements for stmt in statement.body)
         values = {place: value(place, line) for place, line in self._mapping.lines.items()}
-        counters = {**self._fixed, **point.counters, self._step: build.add(self._block[0], step)}
+        counters = {**self._fixed, **point.nearest, self._step: build.add(self._block[0], step)}
         code = walk.rewrite_expressions(walk.replace_expressions(source, values), self._site.homes.place)
         return *save(ZERO), *substituted(code, counters), *save(ONE)

@@ -101,6 +101,20 @@ def cholesky_by_updates(A):
                 A[i, j] -= A[i, k] * A[j, k]
 
 
+def ldl(A, L, D):
+    n = len(A)
+    for j in range(n):
+        s = A[j, j]
+        for k in range(j):
+            s -= L[j, k] * L[j, k] * D[k]
+        D[j] = s
+        for i in range(j + 1, n):
+            s = A[i, j]
+            for k in range(j):
+                s -= L[i, k] * L[j, k] * D[k]
+            L[i, j] = s / D[j]
+
+
 def forward_by_columns(L, x):
     for j in range(len(x)):
         x[j] /= L[j, j]
@@ -142,6 +156,7 @@ ELIMINATIONS = {
     gauss: lambda n: [dominant(n), floats(n)],
     cholesky_by_rows: lambda n: [dominant(n), np.zeros((n, n))],
     cholesky_by_updates: lambda n: [dominant(n, np.float32)],
+    ldl: lambda n: [dominant(n), np.zeros((n, n)), np.zeros(n)],
     forward_by_columns: lambda n: [dominant(n), floats(n)],
     backward: lambda n: [dominant(n), floats(n)],
     many_sides: lambda n: [dominant(n), floats(n, 5), np.zeros((n, 5))],
@@ -159,6 +174,11 @@ def test_any_spelling_is_blocked(function):
     assert "blocked" in strategies(compiled, *arguments(14))
     for n in (14, 8, 5):
         compiled.verify(*arguments(n))
+
+
+@pytest.mark.parametrize("function", [lu_ikj, gauss, cholesky_by_rows, many_sides])
+def test_the_trailing_part_is_a_contraction(function):
+    assert "contraction" in strategies(function, *ELIMINATIONS[function](300))
 
 
 def test_full_tiles_and_empty_sizes_share_one_variant():

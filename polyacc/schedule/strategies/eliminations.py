@@ -64,8 +64,11 @@ def find_elimination(group: Group) -> Elimination | None:
         and each.mode is not Mode.READ
         and (element := _element(each, each.accesses[0]))
     }
-    if len({len(element) for element in targets.values()}) != 1:
+    if not targets:
         return None
+    # A vector beside a matrix, as D is in L D L', lies on its diagonal.
+    rank = max(map(len, targets.values()))
+    targets = {s: element + element[-1:] * (rank - len(element)) for s, element in targets.items()}
     for is_falling in (False, True):
         renew_budget()
         steps = {s: _directed(pivot, is_falling) for s, pivot in pivots.items()}

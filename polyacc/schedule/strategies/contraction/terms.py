@@ -146,7 +146,7 @@ class Splitter:
             operand.side
             for operand in operands.values()
             for part in walk.subexpressions(operand.value)
-            if isinstance(part, Load)
+            if isinstance(part, Var | Load)
             and not self._is_common(part)
             and not self._varies_with(part).isdisjoint(self._sides[operand.side])
         }
