@@ -74,6 +74,7 @@ def _sample(conflict: Conflict, values: Values) -> tuple[list[int], dict[Expr, i
     # One counter at a time: isl's lexmin fails on some sets with existential variables.
     earliest = []
     for at in range(counters):
+        pairs = pairs.coalesce()  # an empty piece would make the minimum NaN
         earliest.append(pairs.dim_min_val(at).to_python())
         pairs = pairs.fix_val(DIM, at, number(earliest[-1]))
     return earliest, supposed
