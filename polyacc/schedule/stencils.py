@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import islpy as isl
 
-from polyacc.ir import Array, Load, Var
+from polyacc.ir import Array, Check, Load, Var, walk
 from polyacc.model.context import constant, extremes, number, project, symbol, tuple_of, union
 from polyacc.model.statements import Statement
 from polyacc.schedule.group import Axis
@@ -92,6 +92,11 @@ class Stencil:
         return offset[self.streams :]
 
 
+def may_raise(statement: Statement) -> bool:
+    code = walk.statements(statement.body)
+    return any(isinstance(stmt, Check) or walk.can_fault(*walk.inputs(stmt)) for stmt in code)
+
+
 def in_phase(name: str, period: int, phase: int) -> isl.Set:
     return symbol(name).mod_val(number(period)).eq_set(constant(phase))
 
@@ -108,11 +113,16 @@ class Lifetime:
     #: Whether some value that a period writes is needed by a later one.
     is_carried: bool
 
+    @property
+    def touched(self) -> isl.Set:
+        return self.written.union(self.initial)
 
-def written_box(stencil: Stencil, lifetimes: Mapping[Field, Lifetime]) -> list[tuple[isl.PwAff, isl.PwAff]]:
-    """The limits, along each axis, of the cells that change."""
+
+def stored_box(stencil: Stencil, lifetimes: Mapping[Field, Lifetime]) -> list[tuple[isl.PwAff, isl.PwAff]]:
+    """The limits, along each axis, of the cells that some launch stores."""
     names = [axis.name for axis in stencil.axes]
-    cells = union(life.written for life in lifetimes.values()).unbind_params(tuple_of("", names))
+    stored = (life.touched if life.is_carried else life.written for life in lifetimes.values())
+    cells = union(stored).unbind_params(tuple_of("", names))
     return [extremes(project(cells, [at]).remove_divs().coalesce()) for at in range(len(names))]
 
 

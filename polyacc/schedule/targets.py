@@ -16,6 +16,7 @@ from polyacc.schedule.strategies.recurrences import find_recurrences
 from polyacc.schedule.strategies.rows import can_split, find_rows, with_rows_in_registers
 from polyacc.schedule.strategies.scan import plan_scans
 from polyacc.schedule.strategies.splitting import split_loop
+from polyacc.schedule.strategies.stencil import tile_in_time
 from polyacc.schedule.strategies.transpose import find_transpose
 from polyacc.schedule.strategies.wavefront import tile_wavefront
 from polyacc.schedule.strides import fastest_first
@@ -54,9 +55,8 @@ def planner_for(options: Options, is_thorough: bool) -> Planner:
     # what still has no strategy then, without column sums.
     last = Planner(functools.partial(map_to_gpu, insist=False), allow_atomics=True, allow_skewing=True)
     blockings = (functools.partial(each, options) for each in (block_elimination, save_pivots))
-    last = replace(last, tilings=(*blockings, split_loop))
-    if __import__("os").environ.get("STEPS"):
-        last = replace(last, tilings=(functools.partial(plan_scans, options=options), *last.tilings))
+    last = replace(last, tilings=(*blockings, split_loop, functools.partial(tile_in_time, options)))
+    last = replace(last, tilings=(*last.tilings, functools.partial(plan_scans, options=options)))
     last = replace(last, tile_wavefront=functools.partial(tile_wavefront, options=options))
     unfused = replace(last, allow_column_sums=True, may_fuse=stays_splittable, fallback=last)
     return replace(last, map_band=map_to_gpu, allow_column_sums=True, fallback=unfused)

@@ -7,7 +7,7 @@ from functools import partial
 
 from hypothesis import strategies as st
 
-from tests.fuzz import eliminations, products, recurrences, running_values, sweeps
+from tests.fuzz import eliminations, products, recurrences, running_values, sweeps, time_loops
 from tests.fuzz.tree import (
     Array,
     Assign,
@@ -433,6 +433,7 @@ class Builder:
                 partial(recurrences.walks, self): 2,
                 partial(running_values.scan, self): 3,
                 partial(running_values.small_steps, self): 1,
+                partial(time_loops.time_loop, self): 3,
                 partial(sweeps.sweep, self): 4,
                 partial(sweeps.through_scratch, self): 1,
             }

@@ -12,28 +12,36 @@ With one axis, the block holds the whole tile:
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from polyacc.ir import Array, Assign, Barrier, Body, Expr, For, Geometry, Load, Op, Stmt, Var, build
 from polyacc.lower.launch import ONE
-from polyacc.lower.loops import only_if
-from polyacc.lower.stencil.cells import Memory, SweepCode, without_branches, zero
-from polyacc.schedule.stencils import Stage, Tap, Version
+from polyacc.lower.site import Site
+from polyacc.lower.stencil.memory import FieldMemory
+from polyacc.lower.stencil.places import Place, Prologue, Row, without_branches
+from polyacc.lower.stencil.sweeps import SweepCode
+from polyacc.schedule.stencils import Field, Stage, Tap, TimeTiles, Version
 
 _THREAD = Geometry("thread", 0)
 
 
 class TileCode:
-    def __init__(self, memory: Memory, corner: Sequence[Expr]) -> None:
-        """`corner` is the first cell that the block owns, along the axes that are not streamed."""
-        self._memory = memory
-        self._tiles = tiles = memory.tiles
-        self._corner = corner
-        site, self._chain, self._stencil = memory.site, tiles.chain, tiles.stencil
+    def __init__(
+        self,
+        tiles: TimeTiles,
+        site: Site,
+        memory: Mapping[Field, FieldMemory],
+        start: Var,
+        corner: Sequence[Var],
+    ) -> None:
+        """`start` is the launch's first step, and `corner` the first cell that the block owns."""
+        self._tiles, self._chain, self._stencil = tiles, tiles.chain, tiles.stencil
+        self._names, self._memory, self._start, self._corner = site.names, memory, start, corner
         self._sweeps = {sweep: SweepCode(self._stencil, sweep, site) for sweep in self._stencil.sweeps}
         self._cells = range(tiles.block.each)
-        #: The row being loaded, or the number of the period.
+        #: Counts the rows that have been loaded, or else the periods.
         self._tick = site.names.variable("tick")
+        self._prologue = Prologue(site.names, self._tick)
         #: By cell, then by age.
         self._registers: dict[Version, list[list[Var]]] = {}
         self.shared: dict[Version, Array] = {}
@@ -48,16 +56,16 @@ class TileCode:
     def cleared(self) -> Body:
         """The rim of a tile reads rows and neighbours that nothing has made. It must find some value."""
         body: list[Stmt] = [
-            Assign(register, zero(version.field))
-            for version, cells in self._registers.items()
+            Assign(register, build.const(0, register.type))
+            for cells in self._registers.values()
             for window in cells
             for register in window[1:]
         ]
         for version, array in self.shared.items():
             slots, cells, width = self._tiles.keeping[version].shared_shape(self._tiles.block)
-            at = self._memory.site.names.variable("at")
+            at = self._names.variable("at")
             clear = tuple(
-                Assign(Load(array, (build.const(slot), build.const(cell), at)), zero(version.field))
+                Assign(Load(array, (build.const(slot), build.const(cell), at)), build.const(0, array.type))
                 for slot in range(slots)
                 for cell in range(cells)
             )
@@ -65,31 +73,23 @@ class TileCode:
             body.append(For(at, _THREAD, build.const(width), step, clear, keep_rolled=True))
         return (*body, Barrier())
 
-    def streamed(self, first_row: Expr, end_row: Expr) -> Body:
-        def is_owned(version: Version) -> Expr:
-            return build.between(build.sub(self._tick, version.lag), first_row, build.sub(end_row, 1))
-
-        start = self._memory.trip.start
-        body = (
-            *self._loads(),
-            *(stmt for stage in self._chain.stages for stmt in self._stage(stage, start)),
-            *(s for v in self._chain.last.values() for s in only_if(is_owned(v), tuple(self._stores(v, v)))),
-            *self._published(self.shared),
-            *(
-                Assign(window[age], window[age - 1])
-                for cells in self._registers.values()
-                for window in cells
-                for age in reversed(range(1, len(window)))
-            ),
-            Barrier(),
-        )
-        below = self._tiles.halo[0][0]
-        ticks = build.sub(first_row, below), build.add(end_row, self._tiles.extra_rows - below)
-        return (For(self._tick, *ticks, ONE, body, keep_rolled=True),)
+    def streamed(self, rows: Expr) -> Body:
+        last_row = self._prologue.named("row", build.add(self._corner[0], build.sub(rows, 1)))
+        body = [*self._loads(), *(s for stage in self._chain.stages for s in self._stage(stage, self._start))]
+        for version in self._chain.last.values():
+            body += self._stores(
+                version, version, self._row(version.lag).is_between(self._corner[0], last_row)
+            )
+        body += self._published(self.shared)
+        for window in (window for cells in self._registers.values() for window in cells):
+            body += [Assign(window[age], window[age - 1]) for age in reversed(range(1, len(window)))]
+        ticks = build.add(rows, self._tiles.extra_rows)
+        loop = For(self._tick, build.const(0), ticks, ONE, (*body, Barrier()), keep_rolled=True)
+        return *self._prologue.body, loop
 
     def held(self, repeats: Expr) -> Body:
         chain = self._chain
-        start = build.add(self._memory.trip.start, build.mul(self._tick, chain.steps))
+        start = build.add(self._start, build.mul(self._tick, chain.steps))
         period: list[Stmt] = []
         waiting = [version for version in chain.first.values() if version in self.shared]
         for stage in chain.stages:
@@ -103,12 +103,12 @@ class TileCode:
             for field, version in chain.last.items()
             for cell in self._cells
         ]
-        return (
+        body = (
             *self._loads(),
             For(self._tick, build.const(0), repeats, ONE, tuple(period), keep_rolled=True),
             *(stmt for field, last in chain.last.items() for stmt in self._stores(last, chain.first[field])),
-            Barrier(),
         )
+        return (*self._prologue.body, *body)
 
     def _in_tile(self, cell: int) -> list[Expr]:
         block = self._tiles.block
@@ -117,31 +117,43 @@ class TileCode:
         row, column = (build.apply(op, _THREAD, block.threads[1]) for op in (Op.TRUNC_DIV, Op.TRUNC_MOD))
         return [build.add(build.mul(row, block.each), cell), column]
 
-    def _in_grid(self, cell: int, lag: int) -> list[Expr]:
+    def _row(self, lag: int) -> Row:
+        base = self._prologue.named("row", build.sub(self._corner[0], self._tiles.halo[0][0]))
+        return Row(self._prologue, base, self._tick, lag)
+
+    def _place(self, cell: int, lag: int, time: Expr) -> Place:
         streams = self._stencil.streams
-        across = zip(self._corner, self._tiles.halo[streams:], self._in_tile(cell), strict=True)
-        row = [build.sub(self._tick, lag)] if streams else []
-        return [*row, *(build.sub(build.add(corner, at), below) for corner, (below, _), at in across)]
+        axes = zip(self._corner[streams:], self._tiles.halo[streams:], self._in_tile(cell), strict=True)
+        across = tuple(
+            self._prologue.named("cell", build.add(corner, at, -below)) for corner, (below, _), at in axes
+        )
+        return Place(self._stencil, self._prologue, self._row(lag) if streams else None, across, time)
 
     def _loads(self) -> Iterator[Stmt]:
         for field, version in self._chain.first.items():
-            for cell in self._cells:
-                yield from self._memory.load(field, self._in_grid(cell, 0), self._registers[version][cell][0])
+            registers = self._registers[version]
+            yield from self._memory[field].load(
+                [(self._place(cell, 0, self._start), registers[cell][0]) for cell in self._cells]
+            )
 
-    def _stores(self, version: Version, held_as: Version) -> Iterator[Stmt]:
+    def _stores(self, version: Version, held_as: Version, owns_row: Expr = build.TRUE) -> Body:
         halos = self._tiles.halo[self._stencil.streams :]
+        cells = []
         for cell in self._cells:
             across = zip(self._in_tile(cell), halos, self._tiles.core, strict=True)
-            is_owned = build.all_of(build.between(at, low, low + core - 1) for at, (low, _), core in across)
-            value = self._registers[held_as][cell][0]
-            store = self._memory.store(version.field, self._in_grid(cell, version.lag), value)
-            yield from only_if(without_branches(is_owned), store)
+            in_core = build.all_of(build.between(at, low, low + core - 1) for at, (low, _), core in across)
+            is_owned = build.apply(
+                Op.AND, self._prologue.named("in_core", without_branches(in_core)), owns_row
+            )
+            cells.append(
+                (self._place(cell, version.lag, self._start), self._registers[held_as][cell][0], is_owned)
+            )
+        return self._memory[version.field].store(cells)
 
     def _stage(self, stage: Stage, start: Expr) -> Iterator[Stmt]:
         for cell in self._cells:
             yield from self._sweeps[stage.sweep].at(
-                build.add(start, stage.step),
-                self._in_grid(cell, stage.lag),
+                self._place(cell, stage.lag, build.add(start, stage.step)),
                 functools.partial(self._read, stage, cell),
                 {field: self._registers[version][cell][0] for field, version in stage.after.items()},
             )

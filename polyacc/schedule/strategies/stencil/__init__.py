@@ -15,14 +15,14 @@ from polyacc.schedule.bands import Band
 from polyacc.schedule.fusion import Cluster
 from polyacc.schedule.group import Group, loop_coordinate
 from polyacc.schedule.planner import Planner
-from polyacc.schedule.stencils import written_box
+from polyacc.schedule.stencils import stored_box
 from polyacc.schedule.strategies.stencil.lifetimes import lifetimes
 from polyacc.schedule.strategies.stencil.recognition import find_stencil
 from polyacc.schedule.strategies.stencil.tiles import choose_tiles
 from polyacc.schedule.tree import Node, Parallel, Sequential, Serial, Steps, Threads
 
 
-def tile_in_time(cluster: Cluster, planner: Planner, options: Options) -> Node | None:
+def tile_in_time(options: Options, cluster: Cluster, planner: Planner) -> Node | None:
     group, scope = cluster.group, cluster.group.region.scope
     if cluster.band is not None or (found := find_stencil(group)) is None:
         return None
@@ -30,7 +30,7 @@ def tile_in_time(cluster: Cluster, planner: Planner, options: Options) -> Node |
     if not any(sweep.is_wide for sweep in stencil.sweeps):
         return None
     lives = lifetimes(stencil, group)
-    limits = [(stencil.time.low, stencil.time.high), *written_box(stencil, lives)]
+    limits = [(stencil.time.low, stencil.time.high), *stored_box(stencil, lives)]
     extents = [static_extent(scope, low, high) for low, high in limits]
     if (tiles := choose_tiles(stencil, lives, extents, scope.witness, options)) is None:
         return None

@@ -5,19 +5,18 @@ from __future__ import annotations
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import islpy as isl
 
-from polyacc.ir import Allocate, Array, Check, Load, walk
-from polyacc.model.accesses import Access, Mode, Reference
+from polyacc.ir import Allocate, Array, Check, Checked, For, If, Load, Select, Subscript, Var, While, walk
+from polyacc.model.accesses import Access, Mode, Reference, Storage
 from polyacc.model.context import (
     CONTEXT,
     DIM,
-    OUT,
+    IN,
     PARAM,
-    eliminate,
     project,
     renew_budget,
     tuple_of,
@@ -25,7 +24,7 @@ from polyacc.model.context import (
 )
 from polyacc.model.statements import Statement, common_depth
 from polyacc.schedule.group import Axis, Group, loop_coordinate
-from polyacc.schedule.stencils import Field, GridAxis, Stencil, Sweep, Tap, in_phase
+from polyacc.schedule.stencils import Field, GridAxis, Stencil, Sweep, Tap, in_phase, may_raise
 
 _MOST_AXES = 3
 _LONGEST_PERIOD = 4
@@ -51,7 +50,9 @@ def find_stencil(group: Group) -> tuple[Stencil, Group] | None:
         return None
     written = walk.written_by(stmt for statement in group.statements for stmt in statement.body)
     references = [reference for reference in group.references if reference.storage in written]
-    if not (all(map(_is_plain, references)) and all(map(_can_run_on_anything, group.statements))):
+    if not (
+        all(map(_is_plain, references)) and all(_can_run_on_anything(s, written) for s in group.statements)
+    ):
         return None
     (time,) = group.axes([loop_coordinate(group.statements, depths[0])], "step")
     step = group.at([time])
@@ -73,12 +74,23 @@ def _is_plain(reference: Reference) -> bool:
     return is_shared_array and all(access.is_affine for access in reference.accesses)
 
 
-def _can_run_on_anything(statement: Statement) -> bool:
+def _can_run_on_anything(statement: Statement, written: Collection[Storage]) -> bool:
     """The rim of a tile computes with wrong values, which must neither raise nor keep a loop going."""
-    return not walk.has_loop(statement.body) and not any(
-        isinstance(stmt, Check | Allocate) or walk.can_fault(*walk.inputs(stmt))
-        for stmt in walk.statements(statement.body)
-    )
+    code = list(walk.statements(statement.body))
+    if any(isinstance(stmt, For | While | Allocate) for stmt in code):
+        return False
+    if not may_raise(statement):
+        return True
+    deciding = [stmt.condition for stmt in code if isinstance(stmt, If | Check)]
+    for expr in walk.expressions(statement.body):
+        if isinstance(expr, Select | Checked | Subscript):
+            deciding.append(expr.index if isinstance(expr, Subscript) else expr.condition)
+    wrong: set[Storage] = {item for item in written if isinstance(item, Array)}
+    for stmt in code:
+        if not wrong.isdisjoint(walk.read_by([stmt])):
+            wrong |= walk.written_by([stmt])
+    used = (walk.storage(part) for part in walk.subexpressions(*deciding) if isinstance(part, Var | Load))
+    return wrong.isdisjoint(used)
 
 
 def _grid_parts(step: Group, references: Sequence[Reference]) -> _Parts:
@@ -103,13 +115,13 @@ def _is_column_major(array: Array) -> bool:
 
 
 def _period(references: Sequence[Reference]) -> int:
-    """From the remainders in the subscripts and conditions. Any period is right, if the planes repeat in it."""
+    """From the remainders in subscripts and conditions. Any period is right in which the planes repeat."""
     moduli = {
         piece.get_div(at).get_denominator_val().to_python()
         for reference in references
-        for piece in reference.relation.compute_divs().get_basic_maps()
+        for piece in reference.relation.wrap().compute_divs().get_basic_sets()
         for at in range(piece.dim(isl.dim_type.div))
-        if piece.get_div(at).involves_dims(DIM, 0, len(reference.statement.loops))
+        if piece.get_div(at).involves_dims(IN, 0, len(reference.statement.loops))
     }
     return math.lcm(*(modulus for modulus in moduli if modulus <= _LONGEST_PERIOD))
 
@@ -158,6 +170,8 @@ class _Reader:
         ).coalesce()
         if cells.is_empty() or not cells.is_bijective():
             raise _NoStencil
+        if may_raise(statement) and not domain.is_subset(cells.domain()):
+            raise _NoStencil  # an instance without a cell would never get to raise
         return cells.bind_range(tuple_of("", [axis.name for axis in self.axes])).coalesce()
 
     def _onto_grid(self, access: Access) -> isl.Map:

@@ -11,11 +11,11 @@ from polyacc.normalize.witness import Witness
 from polyacc.options import Options
 from polyacc.schedule.stencils import BlockShape, Field, Lifetime, Stencil, TimeTiles, chain_of
 
-#: By the number of the grid's axes. The default comes first.
+#: By the number of the grid's axes. With fewer than three, the first that fits is the default.
 _BLOCKS = {
-    1: (BlockShape((256,), 4), BlockShape((256,), 2), BlockShape((512,), 4), BlockShape((128,), 8)),
+    1: (BlockShape((256,), 4), BlockShape((256,), 2), BlockShape((128,), 8)),
     2: (BlockShape((256,), 1), BlockShape((128,), 1), BlockShape((128,), 2)),
-    3: (BlockShape((16, 32), 2), BlockShape((8, 32), 4), BlockShape((8, 32), 2)),
+    3: (BlockShape((8, 32), 4), BlockShape((8, 32), 3), BlockShape((8, 32), 2), BlockShape((8, 32), 1)),
 }
 _TINY_BLOCKS = {1: BlockShape((16,), 2), 2: BlockShape((24,), 1), 3: BlockShape((7, 14), 2)}
 _TINY_PERIODS = 2
@@ -24,9 +24,10 @@ _TINY_PERIODS = 2
 _MOST_STAGE_CELLS = 64
 _MOST_WIDE_STAGES = 12
 _MOST_REPEATS = 256
-#: A block has 65536 registers at most, and a thread 255. The rest are for addresses and arithmetic.
-_WINDOW_REGISTERS = 24576
-_MOST_WINDOW_REGISTERS = 80
+#: A thread of these blocks may have 255 registers, some of which it needs for arithmetic.
+_FREE_REGISTERS = 176
+#: What a field's addresses and tests take for each cell of a thread that streams.
+_FIELD_REGISTERS = 14
 
 #: Costs are in cycles of one multiprocessor, which moves about this many bytes in each.
 _MEMORY_BYTES = 12
@@ -53,6 +54,8 @@ def choose_tiles(
     fitting = {str(block): list(_fitting(stencil, lifetimes, block, device)) for block in blocks}
     if not (names := [name for name, tilings in fitting.items() if tilings]):
         return None
+    if rank == 3:
+        names.sort(key=lambda name: min(map(_cycles, fitting[name])))
     tilings = fitting[witness.choose("stencil.block", names[0], names)]
     if options.tiny_tiles:
         default = tilings[:_TINY_PERIODS][-1].steps
@@ -82,13 +85,14 @@ def _fits(tiles: TimeTiles, device: Device) -> bool:
     kept = [(version.field.array.type.size, keeping) for version, keeping in tiles.keeping.items()]
     rows = sum(-(-size // 4) * keeping.window for size, keeping in kept)
     latest = sum(-(-field.array.type.size // 4) for field in tiles.stencil.fields)
+    addressing = _FIELD_REGISTERS * len(tiles.stencil.fields) * tiles.stencil.streams
     shared = sum(size * math.prod(keeping.shared_shape(block)) + 16 for size, keeping in kept)
     return (
         all(4 * core >= cells for core, cells in zip(tiles.core, block.cells, strict=True))
         and tiles.repeats <= _MOST_REPEATS
         and len(stages) * block.each <= _MOST_STAGE_CELLS
         and sum(stage.sweep.is_wide for stage in stages) <= _MOST_WIDE_STAGES
-        and (rows + latest) * block.each <= min(_WINDOW_REGISTERS // block.size, _MOST_WINDOW_REGISTERS)
+        and (rows + latest + addressing) * block.each <= _FREE_REGISTERS
         and shared <= device.shared_bytes
     )
 
@@ -96,10 +100,12 @@ def _fits(tiles: TimeTiles, device: Device) -> bool:
 def _best_steps(tilings: Sequence[TimeTiles], extents: Sequence[Expr], witness: Witness) -> int:
     best = min(tilings, key=_cycles)
     steps, *grid = extents
+    across = list(zip(grid[best.stencil.streams :], best.core, strict=True))
+    padded = [*grid[: best.stencil.streams], *(build.maximum(extent, core) for extent, core in across)]
     is_small = build.all_of(
         [
             *(build.apply(Op.LE, extent, _SMALL_GRID) for extent in grid),
-            build.apply(Op.LE, build.mul(*grid), _SMALL_GRID),
+            build.apply(Op.LE, build.mul(*padded), _SMALL_GRID),
         ]
     )
     if not best.stencil.streams and witness.assume(is_small, "the stencil's grid is small"):
@@ -107,7 +113,6 @@ def _best_steps(tilings: Sequence[TimeTiles], extents: Sequence[Expr], witness: 
         return (halves or tilings[:1])[-1].steps
     if _cycles(best) >= _cycles_of_plain_sweeps(best.stencil):
         return 0
-    across = zip(grid[best.stencil.streams :], best.core, strict=True)
     is_worth_it = build.all_of(
         [
             build.apply(Op.GE, steps, _FEW_STEPS),
