@@ -25,6 +25,7 @@ from polyacc.normalize.layouts import specialize_layouts
 from polyacc.normalize.witness import Witness
 from polyacc.options import Options
 from polyacc.schedule.outline import Outline, outline
+from polyacc.schedule.strategies.persistent import with_persistent_loops
 from polyacc.schedule.targets import planner_for
 from polyacc.schedule.tree import format_tree
 
@@ -84,7 +85,10 @@ def _schedule(
     loops: Loops, scope: Scope, options: Options, is_thorough: bool = True
 ) -> tuple[Loops, Outline]:
     loops = expose_scalars(loops, scope.witness, options.exact)
-    return loops, outline(loops, scope, planner_for(options, is_thorough))
+    scheduled = outline(loops, scope, planner_for(options, is_thorough))
+    if is_thorough and options.target != "cpu":
+        scheduled = with_persistent_loops(scheduled, options)
+    return loops, scheduled
 
 
 def _ordered(function: Function, witness: Witness, reason: str) -> Variant:

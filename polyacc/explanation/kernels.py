@@ -10,7 +10,25 @@ from polyacc.model.accesses import Reference
 from polyacc.report import KernelReport
 from polyacc.schedule.group import Axis, Group, coefficients
 from polyacc.schedule.stencils import TimeTiles
-from polyacc.schedule.tree import Recurrences, Wavefront, Chunks, Contraction, Node, Parallel, Rows, Sequential, Threads, nodes
+from polyacc.schedule.tree import (
+    Chunks,
+    Contraction,
+    Node,
+    Panels,
+    Parallel,
+    Pivots,
+    Recurrences,
+    Rows,
+    Scan,
+    Sequential,
+    Steps,
+    Threads,
+    Wavefront,
+    nodes,
+    outside_kernels,
+)
+
+_PANELS = "a block for each tile on or beside the diagonal, which takes the steps in order"
 
 
 def describe_kernel(
@@ -27,6 +45,8 @@ def describe_kernel(
         notes = [*_mapping(node), *_packs(kernel)]
         if isinstance(node.mapping, Wavefront | Recurrences) and kernel.shared:
             notes.append("the footprints of a tile go through shared memory")
+        if isinstance(node.mapping, Scan) and kernel.strategy != "scan":
+            notes.append("sums up each piece for the kernel after it, and runs only if there are several")
         if node.band.totals:
             totals = ", ".join(updates_in_words(node.band.totals, names))
             notes.append(f"each thread keeps a partial result of {totals}")
@@ -36,6 +56,13 @@ def describe_kernel(
     elif isinstance(node, Sequential) and node.tiles:
         around.remove(node)
         notes = list(_time_tiles(node.tiles, _spelled(node.axis, node.group), names))
+    elif isinstance(node, Sequential) and node.persistence:
+        around.remove(node)
+        notes = list(_persistent(node, kernel, names))
+    elif isinstance(node, Steps) and node.persistence:
+        notes = ["one block runs these small pieces of a step, with barriers between them"]
+    elif isinstance(node, Steps) and node.at_once:
+        notes = [_PANELS, *_packs(kernel)]
     else:
         notes = ["one thread"]
     if not lines:
@@ -44,7 +71,7 @@ def describe_kernel(
             f"copies `{name}`, so that the loops can run in parallel" for name in sorted(filter(None, filled))
         ]
     if around:
-        notes.append(f"launched for each {', '.join(_spelled(each.axis, node.group) for each in around)}")
+        notes.append(f"launched for each {', '.join(_turn(each, node.group) for each in around)}")
     is_wavefront = kernel.strategy == "map" and any(each.is_wavefront for each in around)
     return KernelReport(
         kernel.name, "wavefront" if is_wavefront else kernel.strategy, tuple(sorted(lines)), tuple(notes)
@@ -64,6 +91,20 @@ def _time_tiles(tiles: TimeTiles, time: str, names: UserNames) -> Iterator[str]:
     carried = {names.of(field.array.name) for field, life in tiles.lifetimes.items() if life.is_carried}
     if copied := ", ".join(f"`{name}`" for name in sorted(filter(None, carried))):
         yield f"launches alternate with a second copy of {copied}"
+
+
+def _persistent(loop: Sequential, kernel: Kernel, names: UserNames) -> Iterator[str]:
+    where = "a cooperative grid" if kernel.is_cooperative else "one block"
+    steps = "wavefronts" if loop.is_wavefront else "steps"
+    yield f"many {steps} of {_spelled(loop.axis, loop.group)} a launch, in {where}, with barriers between"
+    for node in outside_kernels(loop):
+        if isinstance(node, Parallel):
+            taker = "warp" if isinstance(node.mapping, Rows) else "thread"
+            points = ", ".join(_spelled(axis, node.group) for axis in node.band.axes)
+            totals = ", ".join(updates_in_words(node.band.totals, names))
+            line = node.group.deepest[0].body[0].position.line
+            partial = totals and f", with partial results of {totals}"
+            yield f"line {line}: a {taker} for each {points}{partial}"
 
 
 def _packs(kernel: Kernel) -> Iterator[str]:
@@ -108,6 +149,15 @@ def _mapping(node: Parallel) -> Iterator[str]:
         case Recurrences(axes, _, rows, columns):
             yield f"a thread for each {spelled(*axes)}, in blocks of {rows}"
             yield f"its loops advance {columns} iterations at a time"
+        case Panels():
+            yield _PANELS if node.band.axes else "one block takes the steps of the tile on the diagonal in order"
+        case Pivots(step, steps):
+            yield f"launched for each {steps} steps of {spelled(step)}, with the elements in registers"
+            yield "the old and new row and column of each step are saved, and applied in order to the rest"
+        case Scan(each=each):
+            along, *rows = node.band.axes
+            yield f"a block for each piece of {spelled(along)}{f' in each {spelled(*rows)}' * bool(rows)}"
+            yield f"{each} iterations a thread in each tile, with neighbours in neighbouring lanes"
         case Chunks():
             yield f"stretches of {spelled(*node.band.axes)} on threads"
 
@@ -134,6 +184,10 @@ def _contraction(mapping: Contraction, spelled: Callable[..., str]) -> Iterator[
         yield "several blocks share each tile's sum"
     if mapping.redoes_non_finite:
         yield "a sum that comes out NaN or infinite is done again in order"
+
+
+def _turn(loop: Sequential, group: Group) -> str:
+    return f"block of {loop.block_steps} steps" if loop.block_steps else _spelled(loop.axis, group)
 
 
 def _spelled(axis: Axis, group: Group) -> str:

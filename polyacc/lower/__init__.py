@@ -30,7 +30,7 @@ from polyacc.lower.contraction import lower_contraction
 from polyacc.lower.homes import Homes
 from polyacc.lower.launch import Design, Launcher, private_arrays
 from polyacc.lower.panels import lower_panels
-from polyacc.lower.persistent import lower_persistent
+from polyacc.lower.persistent import lower_persistent, lower_small_run
 from polyacc.lower.pivots import lower_pivots
 from polyacc.lower.recurrences import lower_recurrences
 from polyacc.lower.rows import lower_rows
@@ -151,6 +151,8 @@ def _node(node: Node, site: Site, launcher: Launcher) -> Body:
             return site.if_it_occurs(node.group, lambda at: lower_time_tiles(node, tiles, at, launcher))
         case Sequential(persistence=Persistence() as form):
             return site.if_it_occurs(node.group, lambda at: lower_persistent(node, form, at, launcher))
+        case Steps(persistence=Persistence() as form):
+            return lower_small_run(node, form, site, launcher)
         case Steps():
             return tuple(stmt for child in node.children for stmt in _node(child, site, launcher))
         case Sequential():

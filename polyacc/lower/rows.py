@@ -18,7 +18,7 @@ BUSY_BLOCKS = 512
 
 def lower_rows(node: Parallel, mapping: Rows, site: Site, launcher: Launcher) -> Body:
     totals = Totals.of(node.band, site)
-    team = Team(site.names.variable("mask", Type.U32), launcher.block_threads, _strided_loop)
+    team = Team(site.names.variable("mask", Type.U32), launcher.block_threads, strided_loop)
     work = team.code(mapping.team, totals.site.within(mapping.axes))
     body = team.over_points(mapping.axes, site.names.variable("point"), site, work)
 
@@ -42,7 +42,7 @@ def _team_size(host: HostCode, mapping: Rows, points: Expr, launcher: Launcher) 
     return host.let("lanes", power_of_two(host.let("lanes", build.minimum(wanted, longest)), threads))
 
 
-def _strided_loop(team: Team, node: Parallel, outside: Site) -> Body:
+def strided_loop(team: Team, node: Parallel, outside: Site) -> Body:
     def code(site: Site) -> Body:
         totals = Totals.of(node.band, site)
         (axis,) = node.band.axes

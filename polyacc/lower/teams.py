@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from polyacc.ir import Array, Assign, Barrier, Body, Expr, For, Geometry, If, Op, Stmt, Type, Var, build
+from polyacc.ir import Array, Assign, Barrier, Body, Expr, For, Geometry, If, Op, Stmt, Type, Var, build, walk
 from polyacc.ir.program import WARP_SIZE
 from polyacc.lower.homes import LANE, LANES, TEAM
 from polyacc.lower.launch import ONE, HostCode, unfold
@@ -48,13 +48,20 @@ class Team:
 
     @property
     def wait(self) -> Stmt:
-        return If(build.apply(Op.GT, LANES, WARP_SIZE), (Barrier(),), (Barrier(self.mask),))
+        return self._wait(ends_on_fault=False)
+
+    def _wait(self, ends_on_fault: bool) -> Stmt:
+        block, lanes = (Barrier(mask, ends_on_fault) for mask in (None, self.mask))
+        return If(build.apply(Op.GT, LANES, WARP_SIZE), (block,), (lanes,))
 
     def code(self, node: Node, site: Site) -> Body:
         """All lanes take the same path, and wait for one another after each piece of work."""
         match node:
             case Serial(group):
-                return (*only_if(is_zero(LANE), site.run(group.domains)), self.wait)
+                body = site.run(group.domains)
+                # The others must not use an index that the first lane refused.
+                may_fault = walk.can_fault(*(e for stmt in walk.statements(body) for e in walk.inputs(stmt)))
+                return (*only_if(is_zero(LANE), body), self._wait(may_fault))
             case Steps():
                 return tuple(stmt for child in node.children for stmt in self.code(child, site))
             case Sequential():

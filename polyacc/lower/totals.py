@@ -217,9 +217,9 @@ class Totals:
             finish = (*self.start(), For(part, build.const(0), blocks, ONE, gather), *self.commit())
         else:
             main = over_block(design.body, publish)
-            first = launcher.launch(
-                site, node, replace(main, block=design.block, shared=design.shared + main.shared), grid
-            )
+            strategy = main.strategy if design.strategy == "map" else design.strategy
+            main = replace(design, strategy=strategy, body=main.body, shared=design.shared + main.shared)
+            first = launcher.launch(site, node, main, grid)
             last = over_block((For(part, THREAD_IN_BLOCK, blocks, threads, gather),), self.commit())
             finish = launcher.launch(site, node, replace(last, strategy="combine"))
         return (*host.body, *map(Allocate, parts.values()), *first, *finish)

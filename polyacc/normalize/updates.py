@@ -89,6 +89,12 @@ def reduced_in(loop: For) -> set[Place]:
     return set(filter(_Around(loop).reduces, (found.update.target for found in matches)))
 
 
+def as_update(target: Place, value: Expr) -> Update | None:
+    """`target = value` as an associative update, if it is one."""
+    found = _match_value(target, value)
+    return found.update if found else None
+
+
 def _plain_uses(body: Body) -> Iterator[Expr]:
     for stmt in body:
         if found := _match(stmt):

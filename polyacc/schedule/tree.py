@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 import islpy as isl
 
-from polyacc.ir import Expr, Load
+from polyacc.ir import Expr, Load, Place
 from polyacc.model.accesses import Reference
 from polyacc.model.statements import Statement
 from polyacc.schedule.bands import Band
 from polyacc.schedule.group import Axis, Coordinate, Group
 from polyacc.schedule.stencils import TimeTiles
 from polyacc.schedule.strategies.contraction import Contraction as Contraction
+from polyacc.schedule.transitions import Transition
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,8 @@ class Steps:
     children: tuple[Node, ...]
     #: Whether the children are independent `Panels`, which share one launch.
     at_once: bool = False
+    #: If the children are small, and one block runs them all in one launch.
+    persistence: Persistence | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,8 @@ class Sequential:
     child: Node
     #: Whether the axis is a sum of several loops' counters.
     is_wavefront: bool = False
+    #: If the axis numbers blocks of an elimination's steps: how many steps each has.
+    block_steps: int = field(default=0, kw_only=True)
     #: With these, one kernel runs the child for several steps at a time.
     tiles: TimeTiles | None = None
     persistence: Persistence | None = None
@@ -109,10 +114,9 @@ class Rows:
 
 @dataclass(frozen=True, eq=False)
 class Panels:
-    """A block for each point, which takes up to `steps` steps on a tile that it keeps in shared memory."""
+    """A block for each point, whose threads run `team` on a tile that they keep in shared memory."""
 
-    team: Node
-    steps: int
+    team: Sequential
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +129,7 @@ class Pivots:
     step: Axis
     steps: int
     #: The role of each element that a step reads or writes.
-    lines: tuple[tuple[Load, Line], ...]
+    lines: dict[Load, Line]
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,13 +162,25 @@ class Recurrences:
 
 
 @dataclass(frozen=True, eq=False)
+class Scan:
+    """One value crosses the band's first axis, in steps that compose. Its other axes are rows."""
+
+    #: Where an iteration finds the value, and where it leaves it: one place, or the next one's `read`.
+    read: Place
+    written: Place
+    transition: Transition
+    #: The iterations of a tile that each thread takes.
+    each: int
+
+
+@dataclass(frozen=True, eq=False)
 class Chunks:
     """On the CPU: a task for each stretch of the band's one axis."""
 
 
-#: Where an element lies: at the point itself, in the step's row or column, or in both.
-Line: TypeAlias = Literal["own", "row", "column", "pivot"]
-Mapping: TypeAlias = Threads | Rows | Wavefront | Recurrences | Panels | Pivots | Contraction | Chunks
+#: Where an element lies: at the point itself, or level with it in the step's row or column.
+Line: TypeAlias = Literal["own", "row", "column"]
+Mapping: TypeAlias = Threads | Rows | Wavefront | Recurrences | Panels | Pivots | Scan | Contraction | Chunks
 Node: TypeAlias = Serial | Steps | Sequential | Parallel
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import polyacc
 from polyacc.runtime import cuda, pinned
+from tests.contraction.kernels import product
 from tests.runtime.stand_in import StandInDriver, Status, driver
 
 PTX = ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry nothing()\n{\nret;\n}\n"
@@ -141,6 +142,13 @@ def test_a_call_copies_what_it_needs_once_and_launches_on_it(stand_in):
     assert work[-3:] == ["cuLaunchKernel", "cuStreamSynchronize", "cuMemcpyDtoH"]
 
 
+def test_a_kernel_with_much_shared_memory_is_allowed_it_and_asks_for_it(stand_in):
+    function, arrays = polyacc.jit(product), [np.ones((8, 8)) for _ in range(3)]
+    function(*arrays)
+    (launch,), (kernel,) = stand_in.launches, function.explain(*arrays).to_dict()["kernels"]
+    assert launch.shared_bytes == kernel["shared_bytes"] > 48 * 1024
+
+
 def test_later_calls_reuse_the_module_and_the_memory(stand_in):
     function = polyacc.jit(scale)
     function(2.0, np.ones(1000), np.ones(1000))
@@ -229,3 +237,18 @@ def test_a_forked_child_is_told_what_to_do(stand_in, monkeypatch):
         with pytest.raises(cuda.CudaError, match=r"forked.*spawn"):
             use()
     assert stand_in.requests == []
+
+
+def test_a_cooperative_grid_is_cut_to_what_the_gpu_runs_at_once(stand_in):
+    def reverse(a, b, steps):
+        for _ in range(steps):
+            for i in range(len(a)):
+                b[i] = a[len(a) - 1 - i]
+            for i in range(len(a)):
+                a[i] = b[i] + 1
+
+    polyacc.jit(reverse, target="cuda")(np.ones(50_000), np.ones(50_000), 20)
+    (launch,) = stand_in.launches
+    assert (launch.grid, launch.block, launch.stream) == ((6, 1, 1), (32, 32, 1), cuda.STREAM)
+    assert int.from_bytes(launch.parameters, "little") in stand_in.blocks
+    assert stand_in.requests.count("cuLaunchCooperativeKernel") == 1
