@@ -68,7 +68,8 @@ def _run(options: argparse.Namespace) -> Run:
         machine, step = measure_machine(target), run_kernel
     plan = Plan(target, machine, peers, budget, options.seconds)
     results = [step(kernel, extents, plan) for kernel, extents in _with_progress(jobs)]
-    return Run(options.command, target, not options.compile_only, machine, results)
+    load = os.getloadavg()[0] / (os.cpu_count() or 1)
+    return Run(options.command, target, not options.compile_only, machine, results, load)
 
 
 def _jobs(options: argparse.Namespace, target: str) -> Iterator[Job]:

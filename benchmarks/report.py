@@ -14,6 +14,8 @@ _WIDTH = 116
 _WORDS = ("kernel", "extents", "strategies", "verdict")
 #: Two times differ if they are further apart than this and than their spreads.
 _NOISE = 0.04
+#: A load for each core that the run cannot have caused by itself.
+_BUSY = 1.5
 
 
 def as_text(run: Run) -> str:
@@ -42,11 +44,14 @@ def _table(rows: Sequence[Mapping[str, str]]) -> str:
 
 
 def _setting(run: Run) -> str:
-    if not run.executed:
-        return f"Compiled for {run.machine.description}. Nothing ran on a GPU."
     if run.target == "sim":
         return "Counted in the simulator, not on a GPU."
-    return f"Measured on {run.machine.description}. {_ceilings(run.machine)}"
+    caution = f" **The machine was busy ({run.load:.1f} jobs a core), so these times are unreliable.**"
+    if run.executed:
+        text = f"Measured on {run.machine.description}. {_ceilings(run.machine)}"
+    else:
+        text = f"Compiled for {run.machine.description}. Nothing ran on a GPU."
+    return text + caution * (run.load > _BUSY)
 
 
 def _ceilings(machine: Machine) -> str:

@@ -67,6 +67,8 @@ class Run:
     executed: bool
     machine: Machine
     results: list[Result]
+    #: The system's load average for each core, as the run ended.
+    load: float = 0.0
 
 
 def as_json(run: Run) -> str:

@@ -131,6 +131,10 @@ def test_the_report(golden):
     golden(as_text(a_run(gemm=0.002, atax=0.016)))
 
 
+def test_a_busy_machine_is_admitted():
+    assert "unreliable" in as_text(replace(a_run(gemm=0.002), load=4.0))
+
+
 def test_the_comparison(golden):
     golden(compare(a_run(gemm=0.002, atax=0.016, lu=1, dot=1), a_run(gemm=0.001, atax=0.0161, lu=2, adi=1)))
 

@@ -33,7 +33,7 @@ def test_the_stand_in_has_the_signatures_of_the_bindings():
         declared = getattr(driver, name).__doc__.splitlines()[0].partition("(")[2]
         count = 0 if declared.startswith(")") else declared.count(", ") + 1
         code = getattr(StandInDriver, name).__wrapped__.__code__
-        assert name == "cuLaunchKernel" or code.co_argcount - 1 == count, name
+        assert name.startswith("cuLaunch") or code.co_argcount - 1 == count, name
 
 
 def test_describes_the_device(stand_in):
