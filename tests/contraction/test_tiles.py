@@ -26,6 +26,7 @@ def untouched(rows, columns, terms, dtype=np.float32, orders="CC", result=None):
         ("sm_90", np.float64, (2000, 2300, 2600), "128 x 64 x 16 .* 64 x 32 .*m16n8k8"),
         ("sm_90", np.float64, (4096, 4096, 4096), "128 x 128 x 16 .* 64 x 32 .*m16n8k4"),
         ("sm_90", np.float64, (64, 100, 100_000), "several blocks share"),
+        ("sm_90", np.float16, (4096, 4096, 4096), "64 x 64 x 8 "),
         ("sm_80", np.float64, (4096, 4096, 4096), "m8n8k4"),
         ("sm_86", np.float64, (4096, 4096, 4096), "each thread's registers"),
     ],

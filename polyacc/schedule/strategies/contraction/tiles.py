@@ -165,6 +165,9 @@ def _is_lean(operands: Iterable[Operand]) -> bool:
 
 def _for_threads(contraction: Contraction, device: Device) -> _Tiles:
     total = contraction.sum
+    if total.variable.type in (Type.F16, Type.BF16):
+        # Each operation is widened and rounded again, which is far too much code to unroll a larger tile.
+        return _Tiles(GENERAL_TILE, GENERAL_TILE, GENERAL_TILE)
     widest = max(each.type.size for each in (total.variable, *(operand.value for operand in total.operands)))
     is_light = all(len(term.operands) == 2 and _size(term) <= _LIGHT_TERM for term in total.terms)
     if widest > Type.F32.size or not is_light or not _is_lean(total.operands):
