@@ -11,7 +11,9 @@ from polyacc.lower.buffers import Tile, allot_buffers
 from polyacc.lower.launch import ONE, Design, Launcher, unfold
 from polyacc.lower.loops import only_if
 from polyacc.lower.site import Site
-from polyacc.lower.staging import THREAD, Stage, launch_tiles
+from polyacc.lower.staging import THREAD, Stage
+from polyacc.lower.tile_launch import launch_tiles
+from polyacc.lower.totals import Totals
 from polyacc.schedule.group import Group, stretch
 from polyacc.schedule.tree import Parallel, Recurrences
 
@@ -75,4 +77,4 @@ def lower_recurrences(node: Parallel, mapping: Recurrences, site: Site, launcher
         *work,
     )
     design = Design("recurrence", body, (build.const(threads), ONE, ONE), threads, shared)
-    return launch_tiles(launcher, site, node, design, block, build.mul(*counts))
+    return launch_tiles(launcher, Totals.of(node.band, site), node, design, block, build.mul(*counts))

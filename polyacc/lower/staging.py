@@ -12,7 +12,6 @@ import islpy as isl
 from polyacc.devices import device_of
 from polyacc.ir import (
     INDEX,
-    Allocate,
     Assign,
     AwaitCopies,
     Barrier,
@@ -30,11 +29,10 @@ from polyacc.ir import (
     Type,
     Var,
     build,
-    walk,
 )
 from polyacc.lower.buffers import Buffer
 from polyacc.lower.footprints import Box
-from polyacc.lower.launch import ONE, Design, HostCode, Launcher, private_arrays, unfold
+from polyacc.lower.launch import unfold
 from polyacc.lower.loops import only_if, substituted
 from polyacc.lower.offsets import localised
 from polyacc.lower.site import Site
@@ -42,15 +40,12 @@ from polyacc.model.context import CONTEXT, renew_budget, tuple_of
 from polyacc.model.statements import Statement
 from polyacc.options import Options
 from polyacc.schedule.group import Axis
-from polyacc.schedule.tree import Node
 
 #: Blocks that stage tiles have one dimension.
 THREAD = Geometry("thread", 0)
 _ASYNCHRONOUS_SIZES = (4, 8, 16)
 #: The most loops in one copy.
 _MOST_PIECES = 6
-#: Leaves a thread 128 registers. Without such a limit, ptxas picks a lower one and spills.
-_RESIDENT_THREADS = 512
 _FIRST = build.const(0)
 
 _Move = Callable[[Sequence[Expr]], Stmt]
@@ -205,28 +200,6 @@ class Stage:
         )
         first, step = build.sub(THREAD, first_thread), build.const(self.threads - first_thread)
         return *once, For(number, first, build.const(box.volume), step, body, keep_rolled=True)
-
-
-def launch_tiles(
-    launcher: Launcher, site: Site, node: Node, design: Design, number: Var, count: Expr
-) -> Body:
-    """Runs the design's body for each `number` below `count`, in a block of its own.
-
-    A loop around the body makes LLVM keep in registers all that tiles have in common. So there is one only
-    where local arrays limit the number of blocks.
-    """
-    host, block = HostCode(site.names), Geometry("block", 0)
-    design = replace(design, min_blocks=max(_RESIDENT_THREADS // design.threads, 1))
-    grid: tuple[Expr, ...] = (count, ONE, ONE)
-    if any(
-        isinstance(s, Allocate) for s in walk.statements((*private_arrays(design.body, site), *design.body))
-    ):
-        body: Body = (For(number, block, count, Geometry("blocks", 0), design.body, keep_rolled=True),)
-        grid = launcher.grid(host, site, design, [count], few=False)
-    else:
-        body = (Assign(number, block), *design.body)
-    launch = (*host.body, *launcher.launch(site, node, replace(design, body=body), grid))
-    return only_if(build.apply(Op.GT, count, 0), launch)
 
 
 def _moved(elements: isl.Set, name: str, by: int) -> isl.Set:

@@ -13,13 +13,14 @@ from itertools import starmap
 
 import islpy as isl
 
-from polyacc.ir import Array, Assign, Barrier, Body, Expr, For, Op, Var, build
+from polyacc.ir import Array, Assign, Barrier, Body, Expr, For, Op, Var, build, walk
 from polyacc.ir.program import MAX_STATIC_SHARED_BYTES
 from polyacc.lower.buffers import Tile, allot_buffers
 from polyacc.lower.launch import ONE, Design, HostCode, Launcher, unfold
 from polyacc.lower.loops import only_if
 from polyacc.lower.site import Site
-from polyacc.lower.staging import THREAD, Stage, launch_tiles
+from polyacc.lower.staging import THREAD, Stage
+from polyacc.lower.tile_launch import launch_tiles
 from polyacc.lower.totals import Totals
 from polyacc.model.accesses import Mode
 from polyacc.model.context import (
@@ -36,7 +37,7 @@ from polyacc.model.context import (
 from polyacc.model.statements import Statement
 from polyacc.options import Options
 from polyacc.schedule.bands import Band
-from polyacc.schedule.group import Coordinate, combination, stretch
+from polyacc.schedule.group import Coordinate, Group, combination, stretch
 from polyacc.schedule.tree import Parallel, Wavefront
 
 ZERO = build.const(0)
@@ -72,10 +73,12 @@ class _Tiling:
 
 def lower_wavefront(node: Parallel, mapping: Wavefront, site: Site, launcher: Launcher) -> Body:
     names, corner = zip(*(site.symbols.fresh("corner") for _ in mapping.sides), strict=True)
-    tile = _Tiling(node.band, mapping.sides, names, corner)
+    band = node.band if mapping.sums or node.band.totals else _housed(node.band, site)
+    tile = _Tiling(band, mapping.sides, names, corner)
     wave_name, wave = site.symbols.fresh("wave")
     threads = max(math.prod(mapping.sides if mapping.sums else mapping.sides[:-1]), launcher.block_threads)
-    work, shared = _tile_code(tile, mapping, site.knowing(tile.occurs), threads, launcher.options)
+    totals = Totals.of(node.band, site)
+    work, shared = _tile_code(tile, mapping, totals.site.knowing(tile.occurs), threads, launcher.options)
 
     tiles = _numbered(tile)
     host, block = HostCode(site.names), site.names.variable("tile")
@@ -92,8 +95,18 @@ def lower_wavefront(node: Parallel, mapping: Wavefront, site: Site, launcher: La
         *only_if(site.condition(tile.occurs), work),
     )
     design = Design("wavefront", body, (build.const(threads), ONE, ONE), threads, shared)
-    launch = launch_tiles(launcher, site, node, design, block, host.let("tiles", build.mul(*counts)))
+    launch = launch_tiles(launcher, totals, node, design, block, host.let("tiles", build.mul(*counts)))
     return (For(wave, *_range(tiles, len(corner), site), ONE, (*host.body, *launch)),)
+
+
+def _housed(band: Band, site: Site) -> Band:
+    """A scalar that passes from point to point has an array for its home, which can then be staged."""
+    housed = {
+        s: replace(s, body=walk.rewrite_expressions(s.body, site.homes.place)) for s in band.group.statements
+    }
+    group = Group(band.group.region, {housed[s]: domain for s, domain in band.group.domains.items()}, ())
+    axes = (replace(axis, coordinate={housed[s]: axis.coordinate[s] for s in housed}) for axis in band.axes)
+    return Band(group, tuple(axes), (), ())
 
 
 def _tile_code(
@@ -102,6 +115,9 @@ def _tile_code(
     *others, lane, last = (axis.coordinate for axis in tile.band.axes)
     moving, fixed = (last, [lane]) if mapping.sums else (lane, [tile.diagonal, *others])
     (buffers,) = allot_buffers([Tile(tile.domains, moving, fixed)], 1, MAX_STATIC_SHARED_BYTES, site)
+    # Blocks must not each store the element that holds a total.
+    totals = {each.storage for each in tile.band.totals}
+    buffers = [each for each in buffers if each.footprint.inside[0].place.array not in totals]
     stage = Stage(buffers, site, threads, options)
     work = _with_sums(tile, mapping, stage) if mapping.sums else _walked(tile, stage)
     return (*stage.load(), Barrier(), *work, *stage.store(), Barrier()), tuple(each.array for each in buffers)

@@ -34,10 +34,10 @@ def parallel_coordinates(group: Group) -> list[Coordinate]:
 def permutable_coordinates(group: Group) -> list[Coordinate]:
     """Independent coordinates along which no dependence goes back: any sum of them is a valid outer loop."""
     order = _union(dependence.relation for dependence in group.dependences)
-    return [
-        member
-        for member, _ in _outer_band(group, _constraints(group).set_validity(order).set_proximity(order))
-    ]
+    members = _outer_band(group, _constraints(group).set_validity(order).set_proximity(order))
+    if len(members) == 1:  # isl ends a band where it can no longer keep the dependences short
+        members = max(members, _outer_band(group, _constraints(group).set_validity(order)), key=len)
+    return [member for member, _ in members]
 
 
 def _union(relations: Iterable[isl.Map]) -> isl.UnionMap:

@@ -18,7 +18,7 @@ from polyacc.schedule.strategies.scan import plan_scans
 from polyacc.schedule.strategies.splitting import split_loop
 from polyacc.schedule.strategies.stencil import tile_in_time
 from polyacc.schedule.strategies.transpose import find_transpose
-from polyacc.schedule.strategies.wavefront import tile_wavefront
+from polyacc.schedule.strategies.wavefront import tile_wavefront, wavefront_with_totals
 from polyacc.schedule.strides import fastest_first
 from polyacc.schedule.tree import Parallel, Threads
 
@@ -58,5 +58,6 @@ def planner_for(options: Options, is_thorough: bool) -> Planner:
     last = replace(last, tilings=(*blockings, split_loop, functools.partial(tile_in_time, options)))
     last = replace(last, tilings=(*last.tilings, functools.partial(plan_scans, options=options)))
     last = replace(last, tile_wavefront=functools.partial(tile_wavefront, options=options))
+    last = replace(last, tilings=(*last.tilings, wavefront_with_totals))
     unfused = replace(last, allow_column_sums=True, may_fuse=stays_splittable, fallback=last)
     return replace(last, map_band=map_to_gpu, allow_column_sums=True, fallback=unfused)

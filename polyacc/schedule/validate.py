@@ -94,7 +94,9 @@ def _is_respected(node: Node, dependence: Dependence, pairs: isl.Map) -> bool:
             level = _at(pairs.intersect(level_pairs(dependence, axis.coordinate)), dependence, [axis])
             is_in_order = dependence.is_sum or _never_goes_back(axis.coordinate, dependence, pairs)
             return is_in_order and _is_respected(child, dependence, level)
-        case Parallel(band, Wavefront() as mapping):
+        case Parallel(band, Wavefront() as mapping) if band.deferred.isdisjoint(
+            [dependence.source, dependence.sink]
+        ):
             return _waves_respect(band.axes, mapping, dependence, pairs)
         case Parallel(_, Recurrences() as mapping) if not _walks_respect(mapping, dependence, pairs):
             return False

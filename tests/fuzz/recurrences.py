@@ -41,6 +41,14 @@ def table(builder):
     body = [_sometimes(builder, Assign(cell("i", "j"), _mixed(builder, values)), letter)]
     if has_two:
         body.insert(builder.between(0, 1), Assign(other("i", "j"), _mixed(builder, [values[0], letter])))
+    if builder.chance(24):
+        total, value = builder.result().name, builder.new_local().name
+        body[:1] = [
+            Assign(value, values[0]),
+            Assign(total, op("max", total, value)),
+            Assign(cell("i", "j"), value),
+            *body[:1],
+        ]
     for _ in range(builder.between(1, 2) if kind == "sums" else 0):
         left, above = cell("i", "k"), cell("k", "j")
         stop, term = builder.pick([("j", left), ("i", above), (op("min", "i", "j"), op("-", left, above))])

@@ -39,22 +39,35 @@ def banded_warping(a, b, window, cost):
 
 
 def local_alignment(a, b, best, open_gap, gap):
+    highest = np.int32(0)
     for i in range(1, len(a) + 1):
         open_gap[i, 0] = -gap
         for j in range(1, len(b) + 1):
             open_gap[i, j] = max(open_gap[i, j - 1] - 1, best[i, j - 1] - gap)
             if a[i - 1] == b[j - 1]:
                 best[i, j] = best[i - 1, j - 1] + 2
-            best[i, j] = max(best[i, j], best[i - 1, j] - gap, open_gap[i, j])
-    return best[len(a), len(b)]
+            here = max(best[i, j], best[i - 1, j] - gap, open_gap[i, j])
+            best[i, j] = here
+            highest = max(highest, here)
+    return highest
 
 
-def carried_along_rows(a):
-    for i in range(1, a.shape[0]):
-        left = 1.0
-        for j in range(a.shape[1]):
-            left = 0.25 * left + 0.5 * a[i - 1, j]
-            a[i, j] = left
+def in_one_row(a, b, row):
+    for i in range(1, len(a) + 1):
+        diagonal = row[0]
+        row[0] = i
+        for j in range(1, len(b) + 1):
+            above = row[j]
+            row[j] = min(above + 1, row[j - 1] + 1, diagonal + (a[i - 1] != b[j - 1]))
+            diagonal = above
+
+
+def total_in_the_table(table):
+    for i in range(2, table.shape[0]):
+        for j in range(1, table.shape[1]):
+            value = (table[i - 1, j] + table[i, j - 1]) % 7
+            table[i, j] = value
+            table[0, 0] += value
 
 
 def seidel(steps, a):
@@ -117,7 +130,8 @@ CASES = {
         (floats(n), floats(m), w, floats(n, m)) for n, m, w in [(23, 19, 3), (9, 30, 0), (7, 7, 40)]
     ],
     local_alignment: [(*strings(*size), strings(*size)[-1], 2) for size in SIZES],
-    carried_along_rows: [(floats(*size),) for size in SIZES],
+    in_one_row: [(*strings(n, m)[:2], np.arange(m + 1)) for n, m in SIZES],
+    total_in_the_table: [(table_of(13, 9),)],
     seidel: [(7, floats(9, 12)), (0, floats(5, 5)), (1, floats(3, 14)), (20, floats(4, 3))],
     seidel_in_space: [(3, floats(6, 7, 9))],
     folding: [strand(n) for n in (19, 1, 2, 5)],

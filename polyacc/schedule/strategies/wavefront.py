@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from polyacc.ir import Array, Load, walk
@@ -10,8 +11,10 @@ from polyacc.model.accesses import Mode, Reference
 from polyacc.model.context import number
 from polyacc.model.dependences import Kind
 from polyacc.options import Options
-from polyacc.schedule.bands import Band, has_one_target
+from polyacc.schedule.bands import Band, free_updates, has_one_target
+from polyacc.schedule.fusion import Cluster
 from polyacc.schedule.group import Group, coefficients, combination
+from polyacc.schedule.planner import Planner
 from polyacc.schedule.pluto import permutable_coordinates
 from polyacc.schedule.strides import fastest_first
 from polyacc.schedule.tree import Parallel, Sequential, Wavefront
@@ -19,7 +22,7 @@ from polyacc.schedule.tree import Parallel, Sequential, Wavefront
 #: By the number of axes, the largest first. The last side is the one that each thread walks.
 _SIDES = {
     2: ((64, 64), (32, 32), (16, 16)),
-    3: ((16, 16, 128), (16, 16, 64), (8, 16, 64), (8, 16, 32), (4, 32, 64)),
+    3: ((16, 16, 128), (16, 16, 64), (8, 16, 64), (8, 16, 32), (4, 32, 64), (16, 16, 16)),
     4: ((4, 8, 8, 32), (4, 4, 8, 16)),
 }
 #: With a thread for each point.
@@ -52,6 +55,22 @@ def tile_wavefront(untiled: Sequential, options: Options) -> Parallel | None:
     return Parallel(Band(group, tuple(axes), (), ()), Wavefront(named[name], sums))
 
 
+def wavefront_with_totals(cluster: Cluster, planner: Planner) -> Parallel | None:
+    """A best score or a residual orders all points, unless each thread keeps a partial result."""
+    group = cluster.group
+    if cluster.band or max(map(len, group.free_loops.values())) < 2:
+        return None
+    free = free_updates(group)
+    totals = tuple(each for each in group.references if each in free and has_one_target(group, each))
+    relaxed = group.without(totals)
+    if len(relaxed.dependences) == len(group.dependences):
+        return None
+    match planner.plan(relaxed, repeated=True):
+        case Parallel(band, Wavefront(sums=()) as mapping):
+            return Parallel(Band(group, band.axes, totals, ()), mapping)
+    return None
+
+
 def _sums(band: Band) -> tuple[Reference, ...] | None:
     """The updates that a point's inner loops make. None if those loops do anything else."""
     looping = [statement for statement in band.group.statements if band.inner_depth(statement)]
@@ -80,23 +99,28 @@ def _default(group: Group, candidates: Sequence[tuple[int, ...]], has_sums: bool
         size = sum(1 for statement in group.statements for _ in walk.expressions(statement.body))
         return candidates[size > _SMALL_CODE]
 
+    tables = _tables(group)
+
     def fits(sides: tuple[int, ...]) -> bool:
-        # The first of three or more axes is time, by which the others are skewed.
-        skew, spatial = (sides[0], sides[1:]) if len(sides) > 2 else (0, sides)
-        elements = spatial[-1] + sum(spatial[:-1]) * bool(skew) + skew + 2
-        for side in spatial[:-1]:
-            elements *= side + skew + 2
-        return elements * bytes_per_point(group) <= MAX_STATIC_SHARED_BYTES
+        # Where the arrays have fewer dimensions than the band, its first axis is time, and skews the others.
+        is_skewed = 2 <= max(tables.values(), default=0) < len(sides)
+        extents = [side + sides[0] for side in (*sides[1:-1], sum(sides[1:]))] if is_skewed else sides
+        return math.prod(extent + 2 for extent in extents) * bytes_per_point(group) <= MAX_STATIC_SHARED_BYTES
 
     return next(filter(fits, candidates), min(candidates, key=sum))
 
 
 def bytes_per_point(group: Group) -> int:
-    """One element of each array that is as large as a tile: those that two or more counters subscript."""
-    arrays: set[Array] = set()
+    return sum(array.type.size for array in _tables(group))
+
+
+def _tables(group: Group) -> dict[Array, int]:
+    """The arrays that two or more counters subscript, and how many do."""
+    found = {}
     for statement in group.statements:
+        counters = set(statement.counters)
         written = (place for stmt in walk.statements(statement.body) for place in walk.targets(stmt))
         for place in (*walk.expressions(statement.body), *written):
-            if isinstance(place, Load) and len(walk.variables(*place.indices) & set(statement.counters)) > 1:
-                arrays.add(place.array)
-    return sum(array.type.size for array in arrays)
+            if isinstance(place, Load) and (count := len(walk.variables(place) & counters)) > 1:
+                found[place.array] = count
+    return found
