@@ -115,7 +115,8 @@ def _best_steps(tilings: Sequence[TimeTiles], extents: Sequence[Expr], witness: 
         return 0
     is_worth_it = build.all_of(
         [
-            build.apply(Op.GE, steps, _FEW_STEPS),
+            # A block that streams does the work of all its steps, even of those past the end of the loop.
+            build.apply(Op.GE, steps, max(_FEW_STEPS, best.chain.steps)),
             *(build.apply(Op.GE, extent, core // _NARROW) for extent, core in across),
         ]
     )
