@@ -116,7 +116,7 @@ def extremes(values: isl.Set) -> tuple[isl.PwAff, isl.PwAff]:
 
 def most_values(low: isl.PwAff, high: isl.PwAff) -> int | None:
     """The most integers that lie between the limits in any call, if there is such a number."""
-    most = high.sub(low).max_val()
+    most = high.sub(low).floor().max_val()
     return most.to_python() + 1 if most.is_int() else None
 
 

@@ -7,7 +7,7 @@ import itertools
 import islpy as isl
 
 from polyacc.ir import INDEX, Apply, Cast, Const, Expr, Op, Select, Type, build
-from polyacc.model.context import DIM, extremes, symbol, tuple_of
+from polyacc.model.context import extremes, symbol, tuple_of
 from polyacc.model.scope import Scope
 from polyacc.model.symbols import opposite
 
@@ -71,7 +71,7 @@ def static_extremes(scope: Scope, value: isl.PwAff) -> _Interval | None:
     """The least and greatest value of a form, in terms of the call. None if there are none."""
     taken = scope.domain.intersect(symbol("value").eq_set(value)).unbind_params(tuple_of("", ["value"]))
     taken = scope.at_the_call(taken).coalesce()
-    if not (taken.dim_has_lower_bound(DIM, 0) and taken.dim_has_upper_bound(DIM, 0)):
+    if not taken.is_bounded():
         return None
     least, greatest = extremes(taken)
     return scope.symbols.value(least), scope.symbols.value(greatest)
