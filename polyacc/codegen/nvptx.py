@@ -205,8 +205,8 @@ class NvptxEmitter(KernelEmitter):
         self.builder.do("ret void")
         attributes = f'nounwind "nvvm.maxntid"="{kernel.max_threads}"'
         # Left to itself, ptxas spills to fit more blocks on a multiprocessor, where one may be all there is.
-        if kernel.min_blocks > 1 or kernel.max_threads > _ORDINARY_BLOCK or kernel.strategy == "persistent":
-            attributes += f' "nvvm.minctasm"="{kernel.min_blocks}"'
+        if kernel.min_blocks or kernel.max_threads > _ORDINARY_BLOCK or kernel.strategy == "persistent":
+            attributes += f' "nvvm.minctasm"="{max(kernel.min_blocks, 1)}"'
         if self.module.options.ftz:
             attributes += ' "denormal-fp-math-f32"="preserve-sign,preserve-sign"'
             self.module.include(_FLUSH_IN_LIBDEVICE)

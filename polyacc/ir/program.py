@@ -32,8 +32,9 @@ class Kernel:
     max_threads: int = 1
     #: Arrays of constant shape and strides, one for each block, each aligned to 16 bytes.
     shared: tuple[Array, ...] = ()
-    #: How many blocks must fit on a multiprocessor, which caps the registers of a thread.
-    min_blocks: int = 1
+    #: How many blocks must fit on a multiprocessor, which caps the registers of a thread. With 0,
+    #: ptxas picks, and may spill a little to fit more blocks.
+    min_blocks: int = 0
 
     @property
     def is_cooperative(self) -> bool:

@@ -98,7 +98,7 @@ class Design:
     block: tuple[Expr, ...] = SINGLE
     threads: int = 1
     shared: tuple[Array, ...] = ()
-    min_blocks: int = 1
+    min_blocks: int = 0
 
 
 class Launcher:

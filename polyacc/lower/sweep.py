@@ -55,7 +55,7 @@ def lower_sweep(node: Parallel, mapping: Rows, columns: Columns, site: Site, lau
 
     body = (*sweep.clear_sums(), *sweep.loads(outliving=True), *over_rows, *sweep.publish_sums())
     body = sweep.over_pieces(body)
-    design = Design("reduction", body, block, threads, tuple(team.shared))
+    design = Design("reduction", body, block, threads, tuple(team.shared), min_blocks=1)
     wanted = [build.ceil_div(teams, block[1]), *([pieces] if columns.is_split else [])]
     grid = launcher.grid(host, site, design, wanted, few=bool(sweep.totals))
     host.body += [Assign(sweep.teams, build.mul(grid[0], block[1])), Assign(sweep.pieces, pieces)]
@@ -128,13 +128,16 @@ class _Sweep:
 
     def _for_each_column(self, applies: Expr, body: Body, held: Iterable[Var | Load]) -> Iterator[Stmt]:
         """Unrolls code in which `held` variables and elements mean the column's own registers."""
-        start, held = self._site.value(self._columns.low), list(held)
+        # A warp's columns are neighbours, so all of a lane's addresses are constant offsets from its first.
+        in_warp = build.apply(Op.AND, LANE, WARP_SIZE - 1)
+        warp = build.add(
+            build.sub(LANE, in_warp), build.mul(self._piece, LANES) if self._columns.is_split else 0
+        )
+        first = build.add(self._site.value(self._columns.low), build.mul(warp, self._columns.each), in_warp)
+        held = list(held)
         for at, registers in enumerate(self._registers):
-            turn = build.add(build.mul(self._piece, self._columns.each), at) if self._columns.is_split else at
             own = walk.replace_expressions(body, {each: registers[each] for each in held})
-            yield from substituted(
-                only_if(applies, own), {self._column: build.add(start, LANE, build.mul(LANES, turn))}
-            )
+            yield from substituted(only_if(applies, own), {self._column: build.add(first, at * WARP_SIZE)})
 
     def over_pieces(self, body: Body) -> Body:
         if not self._columns.is_split:
