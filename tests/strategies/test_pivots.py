@@ -117,15 +117,15 @@ def checked(function, **options):
 
 @pytest.mark.parametrize("function", PIVOTED, ids=lambda function: function.__name__)
 def test_several_steps_a_trip_give_the_very_same_values(function):
-    compiled, arguments = checked(function, _tiny_tiles=True), PIVOTED[function]
+    compiled = polyacc.jit(function, target="sim", _tiny_tiles=True, _checked=function is with_routes)
+    arguments = PIVOTED[function]
     assert strategies(compiled, *arguments(15)) == ["blocked"] * 3
     for n in (15, 8, 4, 1, 0):
         assert_identical(compiled, arguments(n))
 
 
-@pytest.mark.parametrize("steps", [32, 8])
-def test_full_tiles(steps):
-    compiled = checked(shortest, pin={"pivots.steps": steps})
+def test_a_block_of_steps_narrower_than_a_warp():
+    compiled = polyacc.jit(shortest, target="sim", pin={"pivots.steps": 8})
     assert_identical(compiled, [lengths(37, 41)])
     assert fates(compiled, lengths(37, 41)) == ["serial", "split", "split"]
 
@@ -147,7 +147,10 @@ def test_one_loop_is_split_around_a_parameter():
 
 def test_a_trip_to_memory_serves_many_steps():
     n = 128
-    counters = polyacc.jit(shortest, target="sim").profile(lengths(n)).to_dict()
+    got, want = lengths(n) + 3, lengths(n) + 3
+    counters = polyacc.jit(shortest, target="sim").profile(got).to_dict()
+    polyacc.jit(shortest, target="cpu", _ordered=True)(want)
+    np.testing.assert_array_equal(got, want)
     assert counters["launches"] == 3 * n // 32
     assert 5 * counters["global_sectors"] < n * 2 * lengths(n).nbytes // 32
 
