@@ -110,7 +110,9 @@ def test_the_sizes_pick_the_form():
     assert {sizes: form_of(compiled, *shuffling(*sizes)) for sizes in calls} == calls
     huge = np.empty(1 << 23)
     assert form_of(compiled, huge, np.empty_like(huge), np.empty(len(huge), np.int64), 100) == "launches"
-    assert form_of(shuffle_about, *shuffling(100, 100), pin={"steps": "launches"}) == "launches"
+    assert (
+        form_of(shuffle_about, *shuffling(100, 100), pin={"steps": "launches", "steps.runs": 0}) == "launches"
+    )
 
 
 def test_a_long_run_is_several_launches_so_that_it_can_be_interrupted():
@@ -123,6 +125,21 @@ def test_a_fault_ends_the_run(form):
     order[[0, 140]] = 150
     with pytest.raises(IndexError, match="150"):
         checked(shuffle_about, form, _tiny_tiles=True)(a, b, order, steps)
+
+
+def rows_by_index(table, order, x, y):
+    for t in range(len(order)):
+        row = table[order[t]]
+        for i in range(len(x)):
+            y[i] = x[len(x) - 1 - i] + row[i]
+        for i in range(len(x)):
+            x[i] = y[i]
+
+
+def test_no_thread_uses_an_index_that_another_refused():
+    order = np.array([0, 1, 10**9, 1])
+    with pytest.raises(IndexError, match=str(10**9)):
+        polyacc.jit(rows_by_index, target="sim")(floats(2, 70), order, floats(70), np.zeros(70))
 
 
 def test_exact_results_are_bit_identical():

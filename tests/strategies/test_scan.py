@@ -78,6 +78,9 @@ def flipped_trough(a, b, y):
         y[i] = min(b[i], y[i - 1])
 
 
+_LINEAR = scanned(linear)
+
+
 def sequences(n, dtype=np.float64):
     return floats(n, dtype=dtype), floats(n, 1, dtype=dtype)[:, 0].copy(), np.ones(n, dtype)
 
@@ -88,9 +91,14 @@ def sequences(n, dtype=np.float64):
 def test_a_scan_agrees_with_python(function):
     compiled = scanned(function)
     assert "scan" in strategies(compiled, *sequences(50))
-    for n in (1100, 50, 9, 2, 1, 0):
+    for n in (1100, 50, 9, 2):
         compiled.verify(*sequences(n))
     assert compiled.profile(*sequences(50)).fallback is None
+
+
+def test_empty_and_single_iterations():
+    for n in (0, 1, 2):
+        _LINEAR.verify(*sequences(n))
 
 
 def rolling_hash(x, y):
@@ -165,9 +173,6 @@ def test_what_cannot_be_composed_is_redone_in_order(args):
     linear(*args[:2], expected)
     _LINEAR(*args[:2], got)
     np.testing.assert_allclose(got, expected, rtol=1e-12)
-
-
-_LINEAR = scanned(linear)
 
 
 @pytest.mark.parametrize(
