@@ -1,17 +1,16 @@
 """Sets whose limits isl gives in an awkward form."""
 
+import islpy as isl
 import numpy as np
 
+from polyacc.model.context import CONTEXT, budget, most_values
 
-def test_a_limit_that_is_a_fraction_under_a_stride(check):
-    def kernel(a, m, p):
-        for i in range(0, m, 3):
-            for j in range(m):
-                for k in range(max(j - 2, 0), min(j + 3, p)):
-                    a[j, k, i] += a[k, i + 2, j]
-                    a[i // 2, j, k] = a[i, j, (k + 1) % p]
 
-    check(kernel, np.arange(512).reshape(8, 8, 8), 5, 4)
+def test_a_limit_that_is_a_fraction_under_a_stride():
+    with budget():
+        low = isl.PwAff("[n] -> { [(0)] }", CONTEXT)
+        high = isl.PwAff("[n] -> { [(n / 3)] : 0 <= n <= 10 and n mod 3 = 0 }", CONTEXT)
+        assert most_values(low, high) == 4
 
 
 def test_a_counter_that_only_the_data_bounds(check):
