@@ -123,7 +123,7 @@ def table_of(n, m):
     return integers(9, n * m).reshape(n, m)
 
 
-SIZES = [(0, 3), (1, 1), (2, 17), (13, 9)]
+SIZES = [(13, 9), (0, 3), (1, 1), (2, 17)]
 CASES = {
     edit_distance: [strings(*size) for size in SIZES],
     banded_warping: [
@@ -144,7 +144,7 @@ def test_ragged_tiles_give_the_source_s_result(function):
     compiled = checked(function)
     for args in CASES[function]:
         compiled.verify(*args)
-    kernels = facts(compiled, *CASES[function][-1])["kernels"]
+    kernels = facts(compiled, *CASES[function][0])["kernels"]
     assert any(kernel["strategy"] == "wavefront" and kernel["shared_bytes"] for kernel in kernels)
 
 
