@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from polyacc.explanation.spelling import UserNames
-from polyacc.ir import Array, CopyAsync, Kernel, LoadPack, StorePack, source_name, walk
+from polyacc.ir import Assign, CopyAsync, Kernel, Load, LoadPack, StorePack, source_name, walk
 from polyacc.model.accesses import Reference
 from polyacc.report import KernelReport
 from polyacc.schedule.group import Axis, Group, coefficients
@@ -66,7 +66,12 @@ def describe_kernel(
     else:
         notes = ["one thread"]
     if not lines:
-        filled = {names.of(item.name) for item in walk.written_by(kernel.body) if isinstance(item, Array)}
+        copies = (
+            stmt
+            for stmt in walk.statements(kernel.body)
+            if isinstance(stmt, Assign) and isinstance(stmt.value, Load)
+        )
+        filled = {names.of(walk.storage(stmt.target).name) for stmt in copies}
         notes += [
             f"copies `{name}`, so that the loops can run in parallel" for name in sorted(filter(None, filled))
         ]
@@ -150,13 +155,17 @@ def _mapping(node: Parallel) -> Iterator[str]:
             yield f"a thread for each {spelled(*axes)}, in blocks of {rows}"
             yield f"its loops advance {columns} iterations at a time"
         case Panels():
-            yield _PANELS if node.band.axes else "one block takes the steps of the tile on the diagonal in order"
+            yield (
+                _PANELS
+                if node.band.axes
+                else "one block takes the steps of the tile on the diagonal in order"
+            )
         case Pivots(step, steps):
             yield f"launched for each {steps} steps of {spelled(step)}, with the elements in registers"
             yield "the old and new row and column of each step are saved, and applied in order to the rest"
         case Scan(each=each):
-            along, *rows = node.band.axes
-            yield f"a block for each piece of {spelled(along)}{f' in each {spelled(*rows)}' * bool(rows)}"
+            along, *sequences = node.band.axes
+            yield f"a block for each piece of {spelled(along)}{f' in each {spelled(*sequences)}' * bool(sequences)}"
             yield f"{each} iterations a thread in each tile, with neighbours in neighbouring lanes"
         case Chunks():
             yield f"stretches of {spelled(*node.band.axes)} on threads"

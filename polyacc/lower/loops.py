@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -33,9 +34,20 @@ def loops_over(
     iterators = isl.IdList.alloc(CONTEXT, width)
     for _ in range(width):
         iterators = iterators.add(identifier(symbols.fresh("c")[0]))
-    builder = isl.AstBuild.from_context(context).set_iterators(iterators)
+    builder = isl.AstBuild.from_context(context).set_iterators(iterators).set_options(_without_shifts(width))
     by_name = {statement.name: (statement.counters, bodies[statement]) for statement in statements}
     return tuple(_read(builder.node_from_schedule_map(schedule), symbols, by_name))
+
+
+@functools.cache
+def _without_shifts(width: int) -> isl.UnionMap:
+    """An option that applies to no loop, but names every counter.
+
+    That stops isl from shifting strided statements onto one another, which it can do in the wrong order
+    when other statements have a fixed counter.
+    """
+    counters = [f"c{depth}" for depth in range(width)]
+    return isl.UnionMap(f"{{ [{', '.join(counters)}] -> atomic[-1] : {' + '.join(counters)} >= 0 }}", CONTEXT)
 
 
 def _source_order(statement: Statement, statements: list[Statement], width: int) -> isl.Map:

@@ -107,7 +107,7 @@ class _Sweep:
         self.residents = residents(
             self._passes, self._column, {a.variable for a in mapping.axes}, tuple(others), room
         )
-        held = [
+        held: list[Var | Load] = [
             *(r.element for r in self.residents),
             *(each for t, _ in self.column_sums for each in t.accumulators),
         ]

@@ -45,6 +45,7 @@ Storage = Var | Array
 
 #: With more different updates of one array than this, a statement's are treated as plain writes.
 _MOST_UPDATES = 8
+_ZERO = build.const(0)
 
 
 class Mode(Enum):
@@ -57,7 +58,7 @@ class Mode(Enum):
 class Split:
     """How the parts of an element make up one subscript. There are several if it was flattened by hand."""
 
-    origin: Expr = Const(0, INDEX)
+    origin: Expr = _ZERO
     strides: tuple[Expr, ...] = (Const(1, INDEX),)
 
 

@@ -39,7 +39,7 @@ def planner_for(options: Options, is_thorough: bool) -> Planner:
             return Parallel(band, contraction)
         if rows := find_rows(band):
             mapping = with_rows_in_registers(band, rows, options, insist)
-            return mapping and Parallel(band, mapping)
+            return Parallel(band, mapping) if mapping else None
         if band.column_sums:
             return None
         threads = Threads(tuple(fastest_first(band.group, band.axes)))
@@ -51,13 +51,21 @@ def planner_for(options: Options, is_thorough: bool) -> Planner:
         rows = find_rows(band)
         return rows is None or can_split(band, rows)
 
+    last = Planner(
+        functools.partial(map_to_gpu, insist=False),
+        allow_atomics=True,
+        allow_skewing=True,
+        tilings=(
+            functools.partial(block_elimination, options),
+            functools.partial(save_pivots, options),
+            split_loop,
+            functools.partial(tile_in_time, options),
+            functools.partial(plan_scans, options=options),
+            wavefront_with_totals,
+        ),
+        tile_wavefront=functools.partial(tile_wavefront, options=options),
+    )
     # Rows too long for a block are planned again without the fusion that keeps them from being split, and
     # what still has no strategy then, without column sums.
-    last = Planner(functools.partial(map_to_gpu, insist=False), allow_atomics=True, allow_skewing=True)
-    blockings = (functools.partial(each, options) for each in (block_elimination, save_pivots))
-    last = replace(last, tilings=(*blockings, split_loop, functools.partial(tile_in_time, options)))
-    last = replace(last, tilings=(*last.tilings, functools.partial(plan_scans, options=options)))
-    last = replace(last, tile_wavefront=functools.partial(tile_wavefront, options=options))
-    last = replace(last, tilings=(*last.tilings, wavefront_with_totals))
     unfused = replace(last, allow_column_sums=True, may_fuse=stays_splittable, fallback=last)
     return replace(last, map_band=map_to_gpu, allow_column_sums=True, fallback=unfused)

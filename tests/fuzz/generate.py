@@ -236,8 +236,10 @@ class Builder:
         ):
             case "sum":
                 return Assign(target, op("+", *self.shuffled([target, value])))
-            case "-=" | "*=" as spelling:
-                return Assign(target, value, spelling[0])
+            case "-=":
+                return Assign(target, value, "-")
+            case "*=":  # A regrouped float product may overflow before it meets a zero.
+                return Assign(target, op("min", op("max", value, -1), 1) if dtype in FLOATS else value, "*")
             case "extreme":
                 return Assign(target, op(self.pick(["max", "min"]), *self.shuffled([target, value])))
             case "if":
