@@ -207,9 +207,9 @@ class _Linear:
             case Apply(Op.SHL, (value, count)) if self._is_free(count):
                 return self._scaled(value, Op.MUL, build.apply(Op.SHL, 1, count))
             case Select(condition, then, otherwise) if self._is_free(condition):
-                (a, b), (c, d) = self.parts(then), self.parts(otherwise)
-                scale = self._either(condition, a, c, build.const(0, self._type))
-                offset = self._either(condition, b, d, identity(Op.ADD, self._type))
+                (then_scale, then_offset), (else_scale, else_offset) = self.parts(then), self.parts(otherwise)
+                scale = self._either(condition, then_scale, else_scale, build.const(0, self._type))
+                offset = self._either(condition, then_offset, else_offset, identity(Op.ADD, self._type))
             case _:
                 raise _Unsuitable
         return scale, offset
