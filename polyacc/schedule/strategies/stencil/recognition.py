@@ -70,8 +70,11 @@ def find_stencil(group: Group) -> tuple[Stencil, Group] | None:
 
 
 def _is_plain(reference: Reference) -> bool:
+    """A tile loads and stores its cells unchecked, so no subscript of a field may still need a check."""
     is_shared_array = isinstance(reference.storage, Array) and not reference.copies
-    return is_shared_array and all(access.is_affine for access in reference.accesses)
+    return is_shared_array and all(
+        each.is_affine and not walk.can_fault(each.place) for each in reference.accesses
+    )
 
 
 def _can_run_on_anything(statement: Statement, written: Collection[Storage]) -> bool:
