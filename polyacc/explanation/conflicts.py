@@ -74,15 +74,20 @@ def _sample(conflict: Conflict, values: Values) -> tuple[list[int], dict[Expr, i
     # One counter at a time: isl's lexmin fails on some sets with existential variables.
     earliest = []
     for at in range(counters):
-        pairs = pairs.coalesce()  # an empty piece would make the minimum NaN
-        earliest.append(pairs.dim_min_val(at).to_python())
+        earliest.append(_least(pairs, at))
         pairs = pairs.fix_val(DIM, at, number(earliest[-1]))
     return earliest, supposed
 
 
 def _nearest_zero(points: isl.Set, at: int) -> int:
     natural = points.lower_bound_val(DIM, at, number(0))
-    return (points.dim_max_val(at) if natural.is_empty() else natural.dim_min_val(at)).to_python()
+    return -_least(points.neg(), at) if natural.is_empty() else _least(natural, at)
+
+
+def _least(points: isl.Set, at: int) -> int:
+    """Piece by piece, since isl's minimum of a union is wrong where one piece is empty."""
+    pieces = (piece.to_set() for piece in points.get_basic_sets() if not piece.is_empty())
+    return min(piece.dim_min_val(at).to_python() for piece in pieces)
 
 
 def _is_known(expr: Expr, values: Values) -> bool:

@@ -28,9 +28,9 @@ def test_random_programs_agree_and_reach_kernels(language, target):
 def broken_subtraction(monkeypatch):
     """Stands in for the compiler: CPython, with the first `-=` turned into `+=`."""
 
-    def miscompile(trial, folder):
+    def miscompile(trial, folder, pin=None):
         kernel = define(trial.source.replace("-=", "+=", 1))
-        kernel.explain = lambda *args: SimpleNamespace(to_dict=lambda: {"kernels": []})
+        kernel.explain = lambda *args: SimpleNamespace(to_dict=lambda: {"kernels": [], "choices": []})
         return kernel
 
     monkeypatch.setattr(Trial, "_compile", miscompile)
