@@ -59,7 +59,12 @@ def lower_scan(node: Parallel, scan: Scan, site: Site, launcher: Launcher) -> Bo
 
     def launch(strategy: str, work: Body) -> Body:
         design = Design(
-            strategy, kernels.over_pieces(work), (build.const(threads), ONE, ONE), threads, kernels.shared
+            strategy,
+            kernels.over_pieces(work),
+            (build.const(threads), ONE, ONE),
+            threads,
+            kernels.shared,
+            min_blocks=1,
         )
         own = HostCode(site.names)
         grid = launcher.grid(own, site, design, [build.mul(count, pieces)], few=False)
