@@ -165,7 +165,8 @@ def _mapping(node: Parallel) -> Iterator[str]:
             yield "the old and new row and column of each step are saved, and applied in order to the rest"
         case Scan(each=each):
             along, *sequences = node.band.axes
-            yield f"a block for each piece of {spelled(along)}{f' in each {spelled(*sequences)}' * bool(sequences)}"
+            where = f" in each {spelled(*sequences)}" if sequences else ""
+            yield f"a block for each piece of {spelled(along)}{where}"
             yield f"{each} iterations a thread in each tile, with neighbours in neighbouring lanes"
         case Chunks():
             yield f"stretches of {spelled(*node.band.axes)} on threads"
