@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from polyacc.options import Options
 from polyacc.schedule.bands import Band
+from polyacc.schedule.cpu.planner import cpu_planner
 from polyacc.schedule.planner import Planner
 from polyacc.schedule.strategies.blocked import block_elimination
-from polyacc.schedule.strategies.chunks import map_to_chunks
 from polyacc.schedule.strategies.contraction import find_contraction, tiled_for_the_call
 from polyacc.schedule.strategies.pivots import save_pivots
 from polyacc.schedule.strategies.recurrences import find_recurrences
@@ -25,8 +25,7 @@ from polyacc.schedule.tree import Parallel, Threads
 
 def planner_for(options: Options, is_thorough: bool) -> Planner:
     if options.target == "cpu":
-        # On a few cores, atomics and untiled wavefronts cost more than they gain.
-        return Planner(map_to_chunks, allow_atomics=False, allow_skewing=False, is_thorough=is_thorough)
+        return cpu_planner(options, is_thorough)
 
     def map_to_threads(band: Band) -> Parallel:
         return Parallel(band, Threads(tuple(fastest_first(band.group, band.axes))))
