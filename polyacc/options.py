@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+
+from polyacc.processors import Processor, this_processor
 
 Target = Literal["cuda", "sim", "cpu"]
 #: Names of choices and their values, sorted.
@@ -28,6 +30,8 @@ class Options:
     pins: Pins | None = None
     #: The threads of a block, in kernels that have no shape of their own.
     block_threads: int = 256
+    #: The CPU that `cpu` schedules for, and that runs every host program.
+    processor: Processor = field(default_factory=this_processor)
 
 
 def as_pins(values: Mapping[str, int | str]) -> Pins:

@@ -16,6 +16,7 @@ from polyacc.ir.layout import parameter_layout, shared_layout
 _GEOMETRY = [
     ir.Geometry(register, axis) for register in ("blocks", "block", "threads", "thread") for axis in range(3)
 ]
+_ONE_AT_A_TIME = ('!{!"llvm.loop.isvectorized", i32 1}', '!{!"llvm.loop.unroll.disable"}')
 
 
 def entry_name(number: int) -> str:
@@ -72,7 +73,8 @@ class CpuEmitter(KernelEmitter):
         return declared, "alwaysinline nounwind"
 
     def run_blocks(self, entry: Builder, arguments: list[str]) -> None:
-        with each_block(entry) as (_, place):
+        # Which blocks share a vector would depend on the number of threads.
+        with each_block(entry, self.module.loop_metadata(*_ONE_AT_A_TIME)) as (_, place):
             self.start_thread(entry, arguments, [*place, "1", "1", "1", "0", "0", "0"])
 
     def start_thread(
@@ -83,7 +85,7 @@ class CpuEmitter(KernelEmitter):
 
 
 @contextmanager
-def each_block(entry: Builder) -> Iterator[tuple[str, list[str]]]:
+def each_block(entry: Builder, metadata: str = "") -> Iterator[tuple[str, list[str]]]:
     """Yields a block's number, and the grid's size with its place in it. A row of blocks is a plain loop."""
     value = entry.value
     grid = [value(f"load i64, ptr %call->{name}") for name in abi.GRID]
@@ -93,5 +95,5 @@ def each_block(entry: Builder) -> Iterator[tuple[str, list[str]]]:
         before = value(f"mul i64 {row}, {grid[0]}")
         start = value(f"call i64 @llvm.usub.sat(i64 %first, i64 {before})")
         stop = value(f"call i64 @llvm.umin(i64 {value(f'sub i64 %last, {before}')}, i64 {grid[0]})")
-        with entry.count(start, stop) as x:
+        with entry.count(start, stop, metadata) as x:
             yield value(f"add i64 {before}, {x}"), [*grid, x, y, z]

@@ -8,15 +8,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from polyacc import ir
+from polyacc.codegen import totals
 from polyacc.codegen.code import Action, Instrumentation, Region, Site, Space
 from polyacc.codegen.scalars import Scalars
 from polyacc.codegen.text import Builder, bytes_constant, complete
-from polyacc.ir import Op, Type
+from polyacc.ir import Op, Type, walk
 from polyacc.ir.layout import PACK_BYTES
 from polyacc.ir.verify import InvalidIR
 from polyacc.options import Options
 
-_KEEP_ROLLED = '!0 = distinct !{!0, !1}\n!1 = !{!"llvm.loop.unroll.disable"}'
+_KEEP_ROLLED = '!{!"llvm.loop.unroll.disable"}'
 #: NumPy's buffers, and so 128-bit elements, may be aligned to no more than this.
 _BUFFER_ALIGNMENT = 8
 
@@ -31,6 +32,18 @@ class Module:
     faults: dict[ir.Fault, int]
     parts: list[str] = field(default_factory=list)
     tables: dict[bytes, str] = field(default_factory=dict)
+    #: The number of the next metadata node. Lower ones are left for fixed text.
+    next_node: int = 10
+
+    def distinct_node(self, *operands: str) -> str:
+        """New metadata. One with operands starts with itself, as that of a loop must."""
+        name = f"!{self.next_node}"
+        self.next_node += 1
+        self.parts.append(f"{name} = distinct !{{{', '.join((name, *operands) if operands else ())}}}")
+        return name
+
+    def loop_metadata(self, *properties: str) -> str:
+        return f", !llvm.loop {self.distinct_node(*properties)}" if properties else ""
 
     def include(self, part: str) -> None:
         if part not in self.parts:
@@ -75,6 +88,10 @@ class Emitter:
         self.variables: dict[ir.Var, str] = {}
         self.assigned: set[ir.Var] = set()
         self._block_ends: dict[str, str] = {}
+        #: The access group of each independent loop around this point, and the arrays that it allocates.
+        self._access_groups: dict[str, set[ir.Array]] = {}
+        #: Totals of those loops.
+        self._regrouped: set[ir.Var] = set()
 
     # What targets differ in
 
@@ -177,14 +194,20 @@ class Emitter:
         indices = [self.expression(index) for index in element.indices]
         return self.address(element.array, self.offset(element.array, indices, True), True)
 
+    def _access_metadata(self, array: ir.Array) -> str:
+        groups = [group for group, reused in self._access_groups.items() if array not in reused]
+        return f", !llvm.access.group !{{{', '.join(groups)}}}" if groups else ""
+
     def load(self, element: ir.Load) -> str:
         address = self.access(element, Action.READ)
-        stored = self.value(f"load {self.scalars.stored_type(element.type)}, {address.operand}")
+        source = address.operand + self._access_metadata(element.array)
+        stored = self.value(f"load {self.scalars.stored_type(element.type)}, {source}")
         return self.scalars.from_stored(stored, element.type)
 
     def store(self, element: ir.Load, value: str) -> None:
         stored, address = self.scalars.to_stored(value, element.type), self.access(element, Action.WRITE)
-        self.builder.do(f"store {self.scalars.stored_type(element.type)} {stored}, {address.operand}")
+        target = address.operand + self._access_metadata(element.array)
+        self.builder.do(f"store {self.scalars.stored_type(element.type)} {stored}, {target}")
 
     def site(self, action: Action, region: Region | None = None, size: int = 0, alignment: int = 1) -> int:
         self.sites.append(Site(action, self.position, region, size, alignment))
@@ -251,6 +274,8 @@ class Emitter:
     def updated(self, stmt: ir.Update, old: str, value: str) -> str:
         """What an update makes of its target's `old` value."""
         stored, working = stmt.target.type, stmt.value.type
+        if stmt.target in self._regrouped:
+            return self.scalars.regrouped(stmt.op, working, old, value)
         operands = [self.scalars.cast(old, stored, working), value]
         result = self.scalars.apply(stmt.op, working, operands[::-1] if stmt.flipped else operands)
         return self.scalars.cast(result, working, stored)
@@ -284,6 +309,8 @@ class Emitter:
                 builder.start(other)
                 self.body(otherwise)
                 builder.enter(end)
+            case ir.For(independent=True):
+                self._independent_for(stmt)
             case ir.For():
                 self._for(stmt)
             case ir.While(condition, body):
@@ -306,7 +333,25 @@ class Emitter:
             case _:
                 self.special_statement(stmt)
 
-    def _for(self, loop: ir.For) -> None:
+    def _independent_for(self, loop: ir.For) -> None:
+        outer = set(self._regrouped)
+        found = {} if self.module.options.exact else totals.float_totals(loop)
+        finish: list[ir.Stmt] = []
+        for total, op in found.items():
+            if op in (Op.MIN, Op.MAX) and total not in outer:
+                before, loop, after, total = totals.apart_from_nan(loop, total, op)
+                self.body(before)
+                finish += after
+            self._regrouped.add(total)
+        group = self.module.distinct_node()
+        inner = walk.statements(loop.body)
+        self._access_groups[group] = {stmt.array for stmt in inner if isinstance(stmt, ir.Allocate)}
+        self._for(loop, f'!{{!"llvm.loop.parallel_accesses", {group}}}')
+        del self._access_groups[group]
+        self._regrouped = outer
+        self.body(tuple(finish))
+
+    def _for(self, loop: ir.For, *properties: str) -> None:
         """The counter never passes the stop, so a range may end anywhere in its type."""
         start, stop, step = (self.expression(bound) for bound in (loop.start, loop.stop, loop.step))
         if isinstance(loop.step, ir.Const):
@@ -315,9 +360,7 @@ class Emitter:
             rises = self.value(f"icmp sgt i64 {step}, 0")
             low = self.value(f"select i1 {rises}, i64 {start}, i64 {stop}")
             high = self.value(f"select i1 {rises}, i64 {stop}, i64 {start}")
-        if loop.keep_rolled:
-            self.module.include(_KEEP_ROLLED)
-        metadata = ", !llvm.loop !0" if loop.keep_rolled else ""
+        metadata = self.module.loop_metadata(*properties, *[_KEEP_ROLLED] * loop.keep_rolled)
         with self.builder.when(self.value(f"icmp slt i64 {low}, {high}")):
             distance = self.value(f"sub i64 {high}, {low}")
             self.before_loop(loop, distance)

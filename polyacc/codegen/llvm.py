@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from polyacc.processors import this_processor
+
 #: Held around all use of LLVM. A fork waits for it, so that the child finds LLVM at rest.
 lock = threading.RLock()
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
@@ -35,10 +37,10 @@ def gpu(arch: str) -> Any:
 
 @functools.cache
 def this_cpu() -> Any:
-    llvm = binding()
+    llvm, processor = binding(), this_processor()
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        cpu=llvm.get_host_cpu_name(),
-        features=llvm.get_host_cpu_features().flatten(),
+        cpu=processor.name,
+        features=processor.features,
         opt=2,
         reloc="pic",
         codemodel="small",

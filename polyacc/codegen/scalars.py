@@ -97,6 +97,13 @@ class Scalars:
         result = self._apply_to_floats(op, type, *[self._widen(operand, type) for operand in operands])
         return result if op in PREDICATES else self._round(result, type)
 
+    def regrouped(self, op: Op, type: Type, total: str, value: str) -> str:
+        """A step of a float total that LLVM may reorder. A minimum or maximum must meet no NaN."""
+        name = _working_type(type)
+        if op in _INSTRUCTIONS:
+            return self._value(f"f{_INSTRUCTIONS[op]} reassoc contract {name} {total}, {value}")
+        return self._value(f"call nnan nsz {name} @llvm.{op.value}num({name} {total}, {name} {value})")
+
     def math(self, function: str, type: Type, operands: Sequence[str]) -> str:
         wide = [self._widen(operand, type) for operand in operands]
         if function == "nextafter" and type in _NARROW:

@@ -58,6 +58,10 @@ class For(_Located):
     body: Body
     #: In a kernel: unrolling would only cost registers and compile time.
     keep_rolled: bool = False
+    #: On the CPU, a promise that lets it be vectorised: no iteration touches an element that another writes,
+    #: in arrays that it does not allocate. Variables are exempt. Unless the options are exact, those that it
+    #: only changes by `Update` are totals, which may be regrouped.
+    independent: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,8 +40,8 @@ def put(target, value, number=0):
     )
 
 
-def loop(counter, stop, *body, start=0, step=1, keep_rolled=False):
-    return ir.For(counter, *map(build.as_expr, (start, stop, step)), body, keep_rolled)
+def loop(counter, stop, *body, start=0, step=1, keep_rolled=False, independent=False):
+    return ir.For(counter, *map(build.as_expr, (start, stop, step)), body, keep_rolled, independent)
 
 
 def less(a, b):
