@@ -39,21 +39,24 @@ def compile_variant(function: Function, values: Values, same: Mapping[str, str],
     for ordered code, no other array that is written shares memory with itself or another.
     """
     verify_function(function)
-    for is_thorough in (True, False):
+    obstacle = None
+    for _ in ("thorough", "cheaper"):
         witness = Witness(function, values, options.pins or ())
         try:
             with budget():
-                variant = _compile(function, same, Scope(Forms(witness)), options, is_thorough)
+                variant = _compile(function, same, Scope(Forms(witness)), options, obstacle)
             break
         except (Unmodelled, OutOfBudget) as error:
-            variant = _ordered(function, witness, str(error) or _OVER_BUDGET)
+            obstacle = str(error) or _OVER_BUDGET
+            variant = _ordered(function, witness, obstacle)
     verify_program(variant.program)
     return variant
 
 
 def _compile(
-    function: Function, same: Mapping[str, str], scope: Scope, options: Options, is_thorough: bool
+    function: Function, same: Mapping[str, str], scope: Scope, options: Options, obstacle: str | None
 ) -> Variant:
+    """With an `obstacle`, which ended a thorough attempt, this one keeps to the source's own loops."""
     witness = scope.witness
     loops = _without_checks(function, same, scope)
     if options.ordered:
@@ -61,15 +64,15 @@ def _compile(
     if options.target != "cpu":
         threads = witness.choose("block", 64 if options.tiny_tiles else options.block_threads, (128, 512, 64))
         options = replace(options, block_threads=threads)
-    loops, scheduled = _schedule(loops, scope, options, is_thorough)
+    loops, scheduled = _schedule(loops, scope, options, is_thorough=obstacle is None)
     if not scheduled.is_parallel:
         report = describe(function, loops, scheduled, None, options)
         return replace(_ordered(function, witness, why_serial(report, witness.values)), report=report)
     lowered = lower(loops.function, scheduled, options)
     moved = transfers(function, loops.function.body, scheduled)
     report = describe(function, loops, scheduled, lowered, options)
-    if not is_thorough:
-        report = replace(report, notes=(f"It has a cheaper schedule, because {_OVER_BUDGET}.",))
+    if obstacle:
+        report = replace(report, notes=(f"It has a cheaper schedule, because {obstacle}.",))
     may_stop = may_stop_regardless_of_data(loops.function.body) or lowered.may_redo_in_order
     return Variant(
         lowered.program, witness.guards, moved, may_stop, None, report, tuple(witness.choices.values())

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import islpy as isl
 
 from polyacc.ir import Body, Expr, For, If, Op, Stmt, Var, build, walk
+from polyacc.lower.audit import NodeType, audit_loops, children
 from polyacc.model.context import CONTEXT, IN, identifier, renew_budget
+from polyacc.model.readback import Kind
 from polyacc.model.statements import Statement
 from polyacc.model.symbols import Symbols, truth
-
-_NodeType: Any = isl.ast_node_type
-_Kind: Any = isl.ast_expr_op_type
 
 
 def loops_over(
@@ -25,10 +23,9 @@ def loops_over(
     statements = list(domains)
     symbols = statements[0].scope.symbols
     width = 2 * max(len(statement.loops) for statement in statements) + 1
-    schedule = isl.UnionMap.empty(context.get_space())
-    for statement, domain in domains.items():
-        order = _source_order(statement, statements, width).intersect_domain(domain.coalesce())
-        schedule = schedule.union(order.to_union_map())
+    orders = {statement.name: _source_order(statement, statements, width) for statement in statements}
+    pieces = [orders[each.name].intersect_domain(domain.coalesce()) for each, domain in domains.items()]
+    schedule = functools.reduce(isl.UnionMap.union, (piece.to_union_map() for piece in pieces))
     if schedule.intersect_params(context).is_empty():
         return ()
     iterators = isl.IdList.alloc(CONTEXT, width)
@@ -36,7 +33,9 @@ def loops_over(
         iterators = iterators.add(identifier(symbols.fresh("c")[0]))
     builder = isl.AstBuild.from_context(context).set_iterators(iterators).set_options(_without_shifts(width))
     by_name = {statement.name: (statement.counters, bodies[statement]) for statement in statements}
-    return tuple(_read(builder.node_from_schedule_map(schedule), symbols, by_name))
+    root = builder.node_from_schedule_map(schedule)
+    audit_loops(root, orders, functools.reduce(isl.Set.union, (piece.range() for piece in pieces)), context)
+    return tuple(_read(root, symbols, by_name))
 
 
 @functools.cache
@@ -68,20 +67,19 @@ def _read(
         return tuple(_read(inner, symbols, bodies))
 
     kind = node.get_type()
-    if kind == _NodeType.block:
-        children = node.block_get_children()
-        for at in range(children.n_ast_node()):
-            yield from body(children.get_at(at))
-    elif kind == _NodeType.if_:
+    if kind == NodeType.block:
+        for child in children(node):
+            yield from body(child)
+    elif kind == NodeType.if_:
         otherwise = body(node.if_get_else_node()) if node.if_has_else_node() else ()
         yield If(truth(symbols.read(node.if_get_cond())), body(node.if_get_then_node()), otherwise)
-    elif kind == _NodeType.for_:
+    elif kind == NodeType.for_:
         counter, start, step = map(
             symbols.read, (node.for_get_iterator(), node.for_get_init(), node.for_get_inc())
         )
         assert isinstance(counter, Var)
         test = node.for_get_cond()
-        stop = build.add(symbols.read(test.get_op_arg(1)), int(test.get_op_type() == _Kind.le))
+        stop = build.add(symbols.read(test.get_op_arg(1)), int(test.get_op_type() == Kind.le))
         yield For(counter, start, stop, step, body(node.for_get_body()))
     else:
         call = node.user_get_expr()

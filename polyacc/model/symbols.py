@@ -5,33 +5,30 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable
-from typing import Any
 
 import islpy as isl
 
 from polyacc.ir import INDEX, Apply, Const, Expr, Op, Select, Type, Var, build
 from polyacc.ir.printer import format_expr
 from polyacc.model.context import EVERYTHING
+from polyacc.model.readback import Kind, Leaf, operands, require, value_of, where_true
 
-# islpy's type stubs are wrong about its enumerations.
-_Kind: Any = isl.ast_expr_op_type
-_Leaf: Any = isl.ast_expr_type
 _OPS = {
-    _Kind.add: Op.ADD,
-    _Kind.sub: Op.SUB,
-    _Kind.mul: Op.MUL,
-    _Kind.min: Op.MIN,
-    _Kind.max: Op.MAX,
-    _Kind.fdiv_q: Op.FLOOR_DIV,
-    _Kind.div: Op.TRUNC_DIV,
-    _Kind.pdiv_q: Op.TRUNC_DIV,
-    _Kind.pdiv_r: Op.TRUNC_MOD,
-    _Kind.zdiv_r: Op.TRUNC_MOD,
-    _Kind.eq: Op.EQ,
-    _Kind.lt: Op.LT,
-    _Kind.le: Op.LE,
-    _Kind.gt: Op.GT,
-    _Kind.ge: Op.GE,
+    Kind.add: Op.ADD,
+    Kind.sub: Op.SUB,
+    Kind.mul: Op.MUL,
+    Kind.min: Op.MIN,
+    Kind.max: Op.MAX,
+    Kind.fdiv_q: Op.FLOOR_DIV,
+    Kind.div: Op.TRUNC_DIV,
+    Kind.pdiv_q: Op.TRUNC_DIV,
+    Kind.pdiv_r: Op.TRUNC_MOD,
+    Kind.zdiv_r: Op.TRUNC_MOD,
+    Kind.eq: Op.EQ,
+    Kind.lt: Op.LT,
+    Kind.le: Op.LE,
+    Kind.gt: Op.GT,
+    Kind.ge: Op.GE,
 }
 _OPPOSITES = {Op.EQ: Op.NE, Op.LT: Op.GE, Op.LE: Op.GT, Op.GT: Op.LE, Op.GE: Op.LT}
 
@@ -68,30 +65,34 @@ class Symbols:
             return build.const(0)
         # isl's AST builder is slow on a disjunctive context; the form's own pieces tell the cases apart.
         hull = context.simple_hull().to_set()
-        return self.read(isl.AstBuild.from_context(hull).expr_from_pw_aff(form.gist_params(context)))
+        expr = isl.AstBuild.from_context(hull).expr_from_pw_aff(form.gist_params(context))
+        require(value_of(expr).intersect_params(context).ne_set(form).is_empty())
+        return self.read(expr)
 
     def condition(self, holds: isl.Set, context: isl.Set = EVERYTHING) -> Expr:
         holds = holds.gist(context).compute_divs().coalesce()
         builder = isl.AstBuild.from_context(isl.Set.universe(holds.get_space()))
-        return truth(self.read(builder.expr_from_set(holds)))
+        expr = builder.expr_from_set(holds)
+        require(where_true(expr).is_equal(holds))
+        return truth(self.read(expr))
 
     def read(self, expr: isl.AstExpr) -> Expr:
-        if expr.get_type() == _Leaf.int:
+        if expr.get_type() == Leaf.int:
             return build.const(expr.get_val().to_python())
-        if expr.get_type() == _Leaf.id:
+        if expr.get_type() == Leaf.id:
             return self.meanings[expr.get_id().get_name()]
         kind = expr.get_op_type()
-        operands = [self.read(expr.get_op_arg(at)) for at in range(expr.get_op_n_arg())]
-        if kind == _Kind.minus:
-            return build.apply(Op.NEG, *operands)
-        if kind in (_Kind.and_, _Kind.and_then):
-            return build.all_of(map(truth, operands))
-        if kind in (_Kind.or_, _Kind.or_else):
-            return build.any_of(map(truth, operands))
-        if kind in (_Kind.cond, _Kind.select):
-            return build.select(truth(operands[0]), operands[1], operands[2])
+        parts = [self.read(part) for part in operands(expr)]
+        if kind == Kind.minus:
+            return build.apply(Op.NEG, *parts)
+        if kind in (Kind.and_, Kind.and_then):
+            return build.all_of(map(truth, parts))
+        if kind in (Kind.or_, Kind.or_else):
+            return build.any_of(map(truth, parts))
+        if kind in (Kind.cond, Kind.select):
+            return build.select(truth(parts[0]), parts[1], parts[2])
         combine: Callable[[Expr, Expr], Expr] = functools.partial(build.apply, _OPS[kind])
-        return functools.reduce(combine, operands)
+        return functools.reduce(combine, parts)
 
 
 def truth(expr: Expr) -> Expr:
