@@ -65,21 +65,16 @@ def test_ctrl_c_ends_a_run_that_would_take_days(target):
     function, a, b = polyacc.jit(diffuse, target=target, strict=True), np.zeros(300), np.zeros(300)
     function.explain(2 * 10**9, a, b)
     function(2, a, b)
-    stopped = threading.Event()
-
-    def press_until_stopped():
-        # The checked simulator can lose a single Ctrl-C.
-        while not stopped.wait(2):
-            os.kill(os.getpid(), signal.SIGINT)
-
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    interrupter = threading.Thread(target=press_until_stopped)
+    interrupter = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
+    # CPython drops an exception that is raised in a collector's callback, and Hypothesis installs one.
+    gc.disable()
     try:
         with pytest.raises(KeyboardInterrupt):
             interrupter.start()
             function(2 * 10**9, a, b)
     finally:
-        stopped.set()
+        gc.enable()
         interrupter.join()
         signal.signal(signal.SIGINT, previous)
     assert function.verify(2, a, b)
