@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from polyacc.ir import Expr, Place, Position, Var
 
@@ -81,3 +82,26 @@ class Report:
     is_repeatable: bool = True
     #: The value of the source's loop variable, for each counter.
     source_counters: Mapping[Var, Expr] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """The target that `auto` picks for a call, and the estimates behind that."""
+
+    target: Literal["cpu", "cuda"]
+    reason: str
+    operations: int
+    bytes: int
+    #: What a GPU would need, both ways.
+    transfer_bytes: int
+    cpu_s: float
+    #: None where no GPU can take the call.
+    gpu_s: float | None
+    #: The lines of the loops whose length depends on the data.
+    guessed_lines: tuple[int, ...]
+    #: Known once the kernels are compiled.
+    launches: int | None = None
+
+    @property
+    def gpu_is_faster(self) -> bool:
+        return self.gpu_s is not None and self.gpu_s < self.cpu_s

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from polyacc.cost.work import work_of
 from polyacc.dispatch.variants import Variants
 from polyacc.frontend.protocol import BoundCall
 from polyacc.ir import Function, Var, walk
 from polyacc.ir.evaluate import Values
 from polyacc.options import Options
+from polyacc.report import Verdict
 from polyacc.runtime.arrays import DeviceArray, Storage
 from polyacc.runtime.placement import Placement, place, usage_of
 from polyacc.runtime.views import View, geometry_key
@@ -36,6 +38,8 @@ class Signature:
         self.function = function
         self.usage = usage_of(function)
         self.has_loop = walk.has_loop(function.body)
+        self.read = {item.name for item in walk.read_by(function.body)}
+        self.work = work_of(function.body)
         self.variants = Variants(function)
         scalars = [item for item in function.parameters if isinstance(item, Var)]
         strides = walk.variables(*(stride for array in function.arrays for stride in array.strides))
@@ -56,6 +60,8 @@ class Geometry:
     latest: tuple[object, Route] | None = None
     #: How the compiler failed on such a call, so that it is not tried again.
     failure: str | None = None
+    #: Under `auto`: the scalars that the latest call's work depended on, and its target.
+    verdict: tuple[object, Verdict] | None = None
 
 
 @dataclass(slots=True)
@@ -68,6 +74,8 @@ class Call:
     views: Mapping[str, View]
     #: Those of the device arrays.
     storages: Mapping[str, Storage]
+    #: Set where `auto` picked the target.
+    verdict: Verdict | None = None
 
     @property
     def function(self) -> Function:

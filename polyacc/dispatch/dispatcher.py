@@ -10,7 +10,7 @@ from typing import Any
 
 from polyacc.codegen import Instrumentation
 from polyacc.compiled import Choice
-from polyacc.dispatch import routing
+from polyacc.dispatch import routing, targets
 from polyacc.dispatch.calls import Call, Signatures
 from polyacc.dispatch.execution import execute
 from polyacc.dispatch.profiling import Profile
@@ -38,9 +38,7 @@ class Dispatcher:
         settings = self.settings
         if settings.ordered or settings.disabled:
             return replace(self.options_for("cpu"), ordered=True)
-        if settings.target == "auto":
-            return self.options_for("cuda" if cuda.find_device() else "cpu")
-        return self.options_for(settings.target)
+        return self.options_for("cpu" if settings.target == "auto" else settings.target)
 
     def options_for(self, target: Target, arch: str | None = None) -> Options:
         settings = self.settings
@@ -54,7 +52,11 @@ class Dispatcher:
         return options if arch is None else replace(options, arch=arch)
 
     def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options | None = None) -> Call:
-        return self._signatures.examine(self.source.bind(args, kwargs), options or self.options)
+        bound, examine = self.source.bind(args, kwargs), self._signatures.examine
+        call = examine(bound, options or self.options)
+        if options or self.settings.target != "auto" or call.options.ordered:
+            return call
+        return targets.pick(call, lambda: examine(bound, self.options_for("cuda")), self.settings.debug)
 
     def run(self, call: Call, profile: Profile | None = None) -> Any:
         instrumentation = Instrumentation.NONE

@@ -93,8 +93,8 @@ class JitFunction:
         call = self.prepare(args, kwargs)
         route = routing.choose(call, lambda build: None, self._dispatcher.settings.debug)
         if route.serial:
-            return explain(route.serial, call.values)
-        return explain(route.build.variant, route.values(call), reason=route.reason)
+            return explain(route.serial, call.values, verdict=call.verdict)
+        return explain(route.build.variant, route.values(call), route.reason, call.verdict)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Makes the call, and reports its times, transfers and launches."""

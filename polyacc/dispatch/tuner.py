@@ -68,7 +68,7 @@ def tune(
 ) -> Tuning:
     """The untuned code is the reference: ordered code could take hours at the sizes worth tuning."""
     deadline = perf_counter() + budget_s
-    settings, name = dispatcher.settings, dispatcher.source.name
+    settings, name = replace(dispatcher.settings, target=call.options.target), dispatcher.source.name
     if settings.pins is not None:
         raise ValueError(f"{name} has pinned choices, which take the place of tuning")
     if reason := routing.choose(replace(call, options=replace(call.options, pins=())), _nothing, True).reason:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from polyacc.compiled import Variant
@@ -14,7 +14,7 @@ from polyacc.explanation.text import as_text
 from polyacc.ir import Array, Assign, For, Kernel, Launch, Position, Program, Var, build, source_name, walk
 from polyacc.ir.evaluate import Values, can_evaluate, evaluate
 from polyacc.ir.layout import shared_layout
-from polyacc.report import KernelReport, LoopReport, Report
+from polyacc.report import KernelReport, LoopReport, Report, Verdict
 
 #: Stands in for a size that only the running code knows.
 _UNKNOWN_SIZE = 1024
@@ -33,7 +33,9 @@ class Explanation:
     __repr__ = __str__
 
 
-def explain(variant: Variant, values: Values, reason: str | None = None) -> Explanation:
+def explain(
+    variant: Variant, values: Values, reason: str | None = None, verdict: Verdict | None = None
+) -> Explanation:
     """`reason` says why a call takes this ordered variant instead of a parallel one."""
     report, program = variant.report, variant.program
     launches = _launch_shapes(program, values)
@@ -47,6 +49,7 @@ def explain(variant: Variant, values: Values, reason: str | None = None) -> Expl
             "ordered_because": why_serial(report, values)
             if has_conflict
             else reason or variant.serial_reason,
+            "auto": verdict and {**asdict(verdict), "guessed_lines": list(verdict.guessed_lines)},
             "notes": list(report.notes),
             "loops": [_loop(loop, reason or _reason(loop, report, values)) for loop in report.loops],
             "statements": [

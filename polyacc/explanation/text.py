@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from polyacc.cost.work import GUESSED_ITERATIONS
+
 Facts = dict[str, Any]
 
 _WIDTH = 110
@@ -20,6 +22,7 @@ _GUARD_TITLES = {True: "Assumed, and tested at each call", False: "Not true of t
 def as_text(facts: Facts) -> str:
     sections = [
         _summary(facts),
+        choice_of_target(facts),
         _loops(facts),
         *map(_kernel, facts["kernels"]),
         _liberties(facts),
@@ -53,6 +56,20 @@ def _summary(facts: Facts) -> Iterator[str]:
     else:
         yield f"{subject} on {facts['target']} in {_counted(len(facts['kernels']), 'kernel')}"
     yield from facts["notes"]
+
+
+def choice_of_target(facts: Facts) -> Iterator[str]:
+    if not (auto := facts["auto"]) or facts["ordered_because"]:
+        return
+    yield f"`auto` picks {auto['target']}, because {auto['reason']}"
+    yield f"  estimated work: {auto['operations']:.2g} operations on {auto['bytes']:,} bytes"
+    times = f"  estimated time: {auto['cpu_s']:.1g} s on the CPU"
+    if auto["gpu_s"] is not None:
+        launches = "" if auto["launches"] is None else f" and launches: {auto['launches']:,}"
+        times += f", {auto['gpu_s']:.1g} s on a GPU (bytes moved: {auto['transfer_bytes']:,}{launches})"
+    yield times
+    if lines := ", ".join(map(str, auto["guessed_lines"])):
+        yield f"  guessed: {GUESSED_ITERATIONS} iterations where the data decide, at line {lines}"
 
 
 def _loops(facts: Facts) -> Iterator[str]:

@@ -131,7 +131,7 @@ def test_a_dead_module_is_unloaded(stand_in):
 
 def test_a_call_copies_what_it_needs_once_and_launches_on_it(stand_in):
     x, out = np.arange(1000.0), np.zeros(1000)
-    profile = polyacc.jit(scale).profile(2.5, x, out)
+    profile = polyacc.jit(scale, target="cuda").profile(2.5, x, out)
     assert (profile.target, profile.launches) == ("cuda", 1)
     assert (stand_in.bytes_in, stand_in.bytes_out) == (x.nbytes, out.nbytes)
     (launch,) = stand_in.launches
@@ -143,14 +143,14 @@ def test_a_call_copies_what_it_needs_once_and_launches_on_it(stand_in):
 
 
 def test_a_kernel_with_much_shared_memory_is_allowed_it_and_asks_for_it(stand_in):
-    function, arrays = polyacc.jit(product), [np.ones((8, 8)) for _ in range(3)]
+    function, arrays = polyacc.jit(product, target="cuda"), [np.ones((8, 8)) for _ in range(3)]
     function(*arrays)
     (launch,), (kernel,) = stand_in.launches, function.explain(*arrays).to_dict()["kernels"]
     assert launch.shared_bytes == kernel["shared_bytes"] > 48 * 1024
 
 
 def test_later_calls_reuse_the_module_and_the_memory(stand_in):
-    function = polyacc.jit(scale)
+    function = polyacc.jit(scale, target="cuda")
     function(2.0, np.ones(1000), np.ones(1000))
     stand_in.requests.clear()
     with ThreadPoolExecutor(1) as pool:
@@ -162,7 +162,7 @@ def test_later_calls_reuse_the_module_and_the_memory(stand_in):
 def test_code_is_made_for_the_chip_that_is_there(monkeypatch):
     recorded = StandInDriver(capability=(8, 0))
     monkeypatch.setattr(cuda, "_found", cuda.Gpu(recorded))
-    polyacc.jit(scale)(2.0, np.ones(64), np.ones(64))
+    polyacc.jit(scale, target="cuda")(2.0, np.ones(64), np.ones(64))
     assert [".target sm_80" in ptx for ptx in recorded.modules.values()] == [True]
 
 
@@ -179,7 +179,7 @@ def test_code_is_made_for_the_chip_that_is_there(monkeypatch):
     ],
 )
 def test_a_failed_request_leaves_the_arrays_intact_and_the_function_usable(stand_in, name):
-    function, out = polyacc.jit(scale), np.full(100, 7.0)
+    function, out = polyacc.jit(scale, target="cuda"), np.full(100, 7.0)
     stand_in.failures[name] = Status.CUDA_ERROR_UNKNOWN
     with pytest.raises(cuda.CudaError, match="CUDA_ERROR_UNKNOWN"):
         function(2.0, np.ones(100), out)
@@ -188,7 +188,7 @@ def test_a_failed_request_leaves_the_arrays_intact_and_the_function_usable(stand
 
 
 def test_running_out_of_memory_leaves_the_arrays_intact_and_holds_nothing(stand_in):
-    function, count = polyacc.jit(scale), stand_in.capacity // 12
+    function, count = polyacc.jit(scale, target="cuda"), stand_in.capacity // 12
     out = np.full(count, 7.0)
     with pytest.raises(MemoryError) as kept_traceback:
         function(2.0, np.ones(count), out)

@@ -151,7 +151,7 @@ def scale(factor, x, out):
 
 def test_a_call_uploads_before_its_launch_and_downloads_after_it(stand_in):
     x, out = np.arange(float(CHUNK)), np.zeros(CHUNK)
-    assert polyacc.jit(scale).profile(2.0, x, out).transfer_bytes == x.nbytes + out.nbytes
+    assert polyacc.jit(scale, target="cuda").profile(2.0, x, out).transfer_bytes == x.nbytes + out.nbytes
     work = [name for name in stand_in.requests if name.startswith(("cuMemcpy", "cuLaunch"))]
     assert work == ["cuMemcpyHtoDAsync"] * 8 + ["cuLaunchKernel"] + ["cuMemcpyDtoHAsync"] * 8
     assert np.isnan(out).all(), "the stand-in's kernels leave its poisoned memory as it is"
