@@ -65,7 +65,7 @@ def choice_of_target(facts: Facts) -> Iterator[str]:
     yield f"  estimated work: {auto['operations']:.2g} operations on {auto['bytes']:,} bytes"
     times = f"  estimated time: {auto['cpu_s']:.1g} s on the CPU"
     if auto["gpu_s"] is not None:
-        launches = "" if auto["launches"] is None else f" and launches: {auto['launches']:,}"
+        launches = "" if auto["launches"] is None else f", launches: {auto['launches']:,}"
         times += f", {auto['gpu_s']:.1g} s on a GPU (bytes moved: {auto['transfer_bytes']:,}{launches})"
     yield times
     if lines := ", ".join(map(str, auto["guessed_lines"])):
