@@ -74,6 +74,7 @@ class Call:
     views: Mapping[str, View]
     #: Those of the device arrays.
     storages: Mapping[str, Storage]
+    bound: BoundCall
     #: Set where `auto` picked the target.
     verdict: Verdict | None = None
 
@@ -119,7 +120,7 @@ class Signatures:
         if geometry is None:
             placement = _place(signature, scalars, views, storages, options)
             geometry = _remember(signature.geometries, key, Geometry(placement), MAX_GEOMETRIES)
-        return Call(signature, geometry, options, scalars, views, storages)
+        return Call(signature, geometry, options, scalars, views, storages, bound)
 
 
 def _unwrap(arrays: Mapping[str, Any]) -> tuple[dict[str, View], dict[str, Storage]]:

@@ -14,11 +14,12 @@ from polyacc.dispatch import routing, targets
 from polyacc.dispatch.calls import Call, Signatures
 from polyacc.dispatch.execution import execute
 from polyacc.dispatch.profiling import Profile
-from polyacc.dispatch.results import exception_for, returned_value
+from polyacc.dispatch.results import exception_for, resized, returned_value, with_outputs
 from polyacc.dispatch.routing import Route
 from polyacc.errors import PerformanceWarning
 from polyacc.frontend.protocol import Source
 from polyacc.ir import REDO_IN_ORDER, source_name
+from polyacc.ir.source import WRONG_SIZE
 from polyacc.options import Options, Target
 from polyacc.runtime import cuda
 from polyacc.runtime.outcome import Outcome
@@ -52,13 +53,21 @@ class Dispatcher:
         return options if arch is None else replace(options, arch=arch)
 
     def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options | None = None) -> Call:
-        bound, examine = self.source.bind(args, kwargs), self._signatures.examine
+        bound, examine = with_outputs(self.source.bind(args, kwargs)), self._signatures.examine
         call = examine(bound, options or self.options)
         if options or self.settings.target != "auto" or call.options.ordered:
             return call
         return targets.pick(call, lambda: examine(bound, self.options_for("cuda")), self.settings.debug)
 
     def run(self, call: Call, profile: Profile | None = None) -> Any:
+        found: dict[str, int] = {}
+        while raised := (outcome := self._outcome(call, profile)).raised:
+            if raised.fault.kind != WRONG_SIZE:
+                raise exception_for(raised)
+            call = self._signatures.examine(with_outputs(resized(call.bound, raised, found)), call.options)
+        return returned_value(call.bound, outcome.results)
+
+    def _outcome(self, call: Call, profile: Profile | None) -> Outcome:
         instrumentation = Instrumentation.NONE
         if call.options.target == "sim" and (self.settings.checked or profile):
             instrumentation = Instrumentation.CHECKED if self.settings.checked else Instrumentation.COUNTERS
@@ -66,9 +75,7 @@ class Dispatcher:
         if outcome.raised and (fault := outcome.raised.fault).kind == REDO_IN_ORDER:
             route = routing.in_order(call, f"{fault.message} ({fault.position})")
             outcome = self._attempt(call, route, instrumentation, profile)
-        if outcome.raised:
-            raise exception_for(outcome.raised)
-        return returned_value(call.signature.function, outcome.results)
+        return outcome
 
     def warn(self, call: Call, text: str) -> None:
         """Once for each text; under `strict`, an error every time."""

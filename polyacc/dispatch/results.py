@@ -1,39 +1,104 @@
-"""Turns what native code gives back into the caller's value or exception."""
+"""Makes the arrays that a call returns, and turns what native code gives back into a value or exception."""
 
 from __future__ import annotations
 
 import builtins
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from polyacc.errors import Diagnostic
-from polyacc.ir import Function, Returned, ReturnForm, Type
-from polyacc.ir.evaluate import Values
+from polyacc.frontend.protocol import FIRST_GUESS, BoundCall
+from polyacc.ir import Returned, ReturnForm, Type, Var
+from polyacc.ir.evaluate import Values, evaluate
+from polyacc.ir.function import Made, Named, ReturnedView
+from polyacc.runtime.arrays import DeviceArray
 from polyacc.runtime.outcome import Raised
 
 
-def returned_value(function: Function, results: Values) -> Any:
-    forms = function.returns
-    return _assemble(forms[int(results[function.results[0].name]) if len(forms) > 1 else 0], results)
+def with_outputs(
+    bound: BoundCall, allocate: Callable[[tuple[int, ...], np.dtype[Any]], Any] = np.empty
+) -> BoundCall:
+    """The call with a new array for each output. `allocate` gives a NumPy or a device array, in C order."""
+    function = bound.function
+    if not function.outputs:
+        return bound
+    arrays, values = dict(bound.arrays), dict(bound.scalars)
+    for array in function.arrays:
+        if array not in function.outputs:
+            extents = zip(array.shape, arrays[array.name].shape, strict=True)
+            values |= {entry.name: extent for entry, extent in extents if isinstance(entry, Var)}
+    for array in function.outputs:
+        shape = tuple(evaluate(extent, values) for extent in array.shape)
+        arrays[array.name] = allocate(shape, _dtype(array.type))
+    return replace(bound, arrays=arrays)
 
 
-def _assemble(form: ReturnForm, results: Values) -> Any:
-    if form is None:
-        return None
-    if isinstance(form, Returned):
-        return _scalar(results[form.variable.name], form.variable.type, form.as_python)
-    return tuple(_assemble(part, results) for part in form)
+def resized(bound: BoundCall, raised: Raised, found: dict[str, int]) -> BoundCall:
+    """The call to make after `WRONG_SIZE`. `found` collects the sizes that its runs have asked for.
+
+    The other guesses are dropped, since together with these they might not fit in memory.
+    """
+    assert raised.subscript
+    name = raised.fault.message
+    found[name] = int(bound.scalars[name]) + raised.subscript[0]
+    guesses = {size: min(guess, FIRST_GUESS) for size, guess in bound.sizes.items()}
+    return replace(bound, scalars={**bound.scalars, **guesses, **found})
+
+
+def returned_value(bound: BoundCall, results: Values) -> Any:
+    """`bound` has the outputs. Its sizes were right, and become the next call's guesses."""
+    function = bound.function
+    for size in function.sizes:
+        bound.sizes[size.name] = int(bound.scalars[size.name])
+    form = function.returns[int(results[function.results[0].name]) if len(function.returns) > 1 else 0]
+    return _assemble(form, bound, results, {})
+
+
+def _assemble(form: ReturnForm, bound: BoundCall, results: Values, made: dict[ReturnForm, Any]) -> Any:
+    match form:
+        case None:
+            return None
+        case Returned(variable, as_python):
+            return _scalar(results[variable.name], variable.type, as_python)
+        case Named(name):
+            return bound.objects[name] if name in bound.objects else bound.arrays[name]
+        case tuple():
+            return tuple(_assemble(part, bound, results, made) for part in form)
+        case ReturnedView(array) if form not in made:
+            made[form] = _view(bound.arrays[array], form, results)
+        case Made(maker, parts) if form not in made:
+            made[form] = bound.objects[maker](*_assemble(parts, bound, results, made))
+    return made[form]
+
+
+def _view(array: Any, form: ReturnedView, results: Values) -> Any:
+    if isinstance(array, DeviceArray):
+        return DeviceArray(array.storage, _view(array.geometry, form, results))
+    shape = [evaluate(extent, results) for extent in form.shape]
+    strides = [
+        sum(evaluate(step, results) * stride for step, stride in zip(steps, array.strides, strict=True))
+        for steps in form.steps
+    ]
+    # An empty view's origin may lie anywhere.
+    origin = [slice(evaluate(index, results) if all(shape) else 0, None) for index in form.origin]
+    return np.lib.stride_tricks.as_strided(array[(*origin, ...)], shape, strides, subok=True)
 
 
 def _scalar(value: float, type: Type, as_python: bool) -> Any:
     if as_python or type.bits > 64:
         return float(value) if type.is_float else int(value) if type.is_integer else bool(value)
+    return _dtype(type).type(value)
+
+
+def _dtype(type: Type) -> np.dtype[Any]:
     if type is Type.BF16:
         import ml_dtypes
 
-        return ml_dtypes.bfloat16(value)
-    return np.dtype(type.value).type(value)
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(type.value)
 
 
 def exception_for(raised: Raised) -> BaseException:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from polyacc.ir import Function
+
+#: For the extent of a returned array that depends on the data.
+FIRST_GUESS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +22,12 @@ class BoundCall:
     scalars: Mapping[str, int | float]
     #: For each array parameter, by name, a view of the argument with the parameter's rank, whose items have
     #: the size of its type. An argument that is not NumPy's (a device array) gives a view of its own kind.
+    #: `function.outputs` are not among them until the call has allocated them.
     arrays: Mapping[str, Any]
+    #: What else the forms of the returned value name.
+    objects: Mapping[str, Any] = field(default_factory=dict)
+    #: The values of `function.sizes` in the latest call that returned, from which `scalars` has its guesses.
+    sizes: dict[str, int] = field(default_factory=dict)
 
 
 class Source(Protocol):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from polyacc.ir.expressions import Array, Var
+from polyacc.ir.expressions import Array, Expr, Var
 from polyacc.ir.source import Position
 from polyacc.ir.statements import Body
 
@@ -18,7 +18,35 @@ class Returned:
     as_python: bool
 
 
-ReturnForm: TypeAlias = "Returned | tuple[ReturnForm, ...] | None"
+@dataclass(frozen=True, slots=True)
+class Named:
+    """The very object that the call has under this name: an array parameter, or what the front end adds."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class ReturnedView:
+    """A view of an array parameter. Its expressions are constants and result variables."""
+
+    array: str
+    #: The array's indices of the view's first element.
+    origin: tuple[Expr, ...]
+    shape: tuple[Expr, ...]
+    #: For each axis of the view, how far a step along it moves each of the array's indices.
+    steps: tuple[tuple[Expr, ...], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Made:
+    """What the call's object of this name, such as the class of a named tuple, makes of the parts."""
+
+    maker: str
+    parts: tuple[ReturnForm, ...]
+
+
+#: Equal forms within one stand for the same object.
+ReturnForm: TypeAlias = "Returned | Named | ReturnedView | Made | tuple[ReturnForm, ...] | None"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +62,12 @@ class Function:
     results: tuple[Var, ...] = ()
     #: The forms that the returned value can take. Of several, `results[0]` holds the number of the one.
     returns: tuple[ReturnForm, ...] = (None,)
+    #: The array parameters that no argument feeds. The call allocates them in C order, with unspecified
+    #: contents. Their shapes are formulas of `inputs`.
+    outputs: tuple[Array, ...] = ()
+    #: The scalar parameters that stand for extents of outputs which only the run can tell. The call guesses
+    #: them, and the code stops with `WRONG_SIZE` if it needs another value.
+    sizes: tuple[Var, ...] = ()
 
     @property
     def arrays(self) -> tuple[Array, ...]:

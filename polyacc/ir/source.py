@@ -34,3 +34,6 @@ class Fault:
 
 #: Not an error: the parallel code met data it cannot handle, and the ordered code must take the call.
 REDO_IN_ORDER = "RedoInOrder"
+#: Not an error: the call must be made again with another value of the one of `Function.sizes` that the
+#: message names. This is the fault of a subscript, whose index is what must be added.
+WRONG_SIZE = "WrongSize"

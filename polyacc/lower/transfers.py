@@ -15,13 +15,19 @@ from polyacc.schedule.outline import Outline
 def transfers(function: Function, body: Body, outline: Outline | None) -> tuple[Transfer, ...]:
     read, written = walk.read_by(body), walk.written_by(body)
     return tuple(
-        Transfer(array.name, _needs_contents(array, outline) if outline else build.TRUE, array in written)
+        Transfer(
+            array.name,
+            build.FALSE if array in function.outputs else _needs_contents(array, outline),
+            array in written,
+        )
         for array in function.arrays
         if array in read or array in written
     )
 
 
-def _needs_contents(array: Array, outline: Outline) -> Expr:
+def _needs_contents(array: Array, outline: Outline | None) -> Expr:
+    if outline is None:
+        return build.TRUE
     first = next((s for s in outline.body if array in walk.read_by([s]) | walk.written_by([s])), None)
     if not isinstance(first, Block) or first.label not in outline.regions:
         return build.TRUE

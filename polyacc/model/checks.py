@@ -26,6 +26,7 @@ from polyacc.ir import (
     walk,
 )
 from polyacc.ir.operations import COMPARISONS
+from polyacc.ir.source import WRONG_SIZE
 from polyacc.model.context import renew_budget
 from polyacc.model.ranges import within
 from polyacc.model.scope import Scope
@@ -100,14 +101,14 @@ def _subscript(subscript: Subscript, scope: Scope) -> Expr:
 
 
 def may_stop_regardless_of_data(body: Body) -> bool:
-    """Whether a check that is left could fail because of the sizes alone."""
+    """Whether a check that is left could fail because of the sizes alone, or ask for another call."""
     tainted: set[Var] = set()
     while _spread_taint(body, tainted, under_data=False):
         pass
     for node in (*walk.statements(body), *walk.expressions(body)):
         if isinstance(node, Check | Checked | Subscript):
             tested = node.index if isinstance(node, Subscript) else node.condition
-            if not _reads_data([tested], tainted):
+            if node.fault.kind == WRONG_SIZE or not _reads_data([tested], tainted):
                 return True
     return False
 

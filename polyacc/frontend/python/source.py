@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from polyacc.frontend.protocol import BoundCall
+from polyacc.frontend.protocol import FIRST_GUESS, BoundCall
 from polyacc.frontend.python.arguments import (
     Getter,
     Slot,
@@ -34,6 +34,7 @@ class _Entry:
     #: By parameter name: what takes it from the arguments and, for a scalar, what converts it.
     scalars: tuple[tuple[str, Getter, Callable[[Any], int | float]], ...]
     arrays: tuple[tuple[str, Getter], ...]
+    sizes: dict[str, int]
 
 
 class PythonSource:
@@ -64,12 +65,14 @@ class PythonSource:
             [(one.dtype, one.ndim) if type(one) is np.ndarray else signature_of(one, code) for one in args]
         )
         entry = self._find(key) or self._translate(key, args)
-        scalars, arrays = {}, entry.translation.captured.copy()
+        translation = entry.translation
+        scalars: dict[str, int | float] = {**entry.sizes}
+        arrays = translation.captured.copy()
         for name, get, convert in entry.scalars:
             scalars[name] = convert(get(args))
         for name, get in entry.arrays:
             arrays[name] = get(args)
-        return BoundCall(entry.translation.function, scalars, arrays)
+        return BoundCall(translation.function, scalars, arrays, translation.objects, entry.sizes)
 
     def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """An argument for each parameter. `inspect` is slow, so it only words the errors."""
@@ -121,6 +124,7 @@ class PythonSource:
                 translation,
                 tuple((name, get, slot.convert) for slot, name, get in found if slot.convert),
                 tuple((name, get) for slot, name, get in found if not slot.convert),
+                {size.name: FIRST_GUESS for size in translation.function.sizes},
             )
             self._entries[key] = (entry, *self._entries.get(key, ()))[:_KEPT]
             if len(self._entries) > _SIGNATURES_KEPT:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any
 
@@ -11,11 +11,12 @@ from polyacc.errors import CompileError, Diagnostic
 from polyacc.frontend import phases
 from polyacc.frontend.python import calls, tags, tidy
 from polyacc.frontend.python.context import Context
+from polyacc.frontend.python.outputs import with_output_parameters
 from polyacc.frontend.python.results import Results
 from polyacc.frontend.python.statements import translate_block
 from polyacc.frontend.python.surroundings import Surroundings
 from polyacc.frontend.python.values import Refusal, Site, Value
-from polyacc.ir import Array, Function, Position, Var, walk
+from polyacc.ir import Array, Body, Function, Position, Var, walk
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,8 @@ class Translation:
     surroundings: Surroundings
     #: The arrays that it found there, by the names of the parameters that they became.
     captured: dict[str, Any]
+    #: What the forms of its returned value name, other than arrays.
+    objects: dict[str, Any]
 
 
 def translate(
@@ -59,17 +62,22 @@ def _translate(
     if cx.diagnostics:
         cx.fail()
 
-    body = tidy.drop_idle_exits(tidy.fill_edges(tuple(cx.code), cx.moves))
-    body = tidy.drop_unread(tidy.flatten_ifs(body, cx.selectors), results.variables)
-    body = phases.specialise(body, cx.selectors & walk.read_by(body))
-    body = tags.free_loops_of_tags(tidy.drop_unread(body, results.variables), cx.tags, cx.names)
     captured = cx.captured.values()
     translated = Function(
         function.__name__,
         site.position,
         (*parameters, *(array for array, _ in captured)),
-        body,
+        tidy.drop_idle_exits(tidy.fill_edges(tuple(cx.code), cx.moves)),
         results.variables,
         tuple(results.forms) or (None,),
     )
-    return Translation(translated, cx.surroundings, {array.name: thing for array, thing in captured})
+    translated = with_output_parameters(translated, results.arrays, cx.names)
+    translated = replace(translated, body=_tidied(cx, translated.body, translated.results))
+    arrays = {array.name: thing for array, thing in captured}
+    return Translation(translated, cx.surroundings, arrays, results.objects)
+
+
+def _tidied(cx: Context, body: Body, results: tuple[Var, ...]) -> Body:
+    body = tidy.drop_unread(tidy.flatten_ifs(body, cx.selectors), results)
+    body = phases.specialise(body, cx.selectors & walk.read_by(body))
+    return tags.free_loops_of_tags(tidy.drop_unread(body, results), cx.tags, cx.names)
