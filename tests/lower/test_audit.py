@@ -5,6 +5,7 @@ import pytest
 
 import polyacc
 from polyacc.errors import Unmodelled
+from polyacc.lower import loops
 from polyacc.lower.audit import audit_loops
 from polyacc.model import symbols
 from polyacc.model.context import CONTEXT, EVERYTHING, budget, constant
@@ -54,3 +55,26 @@ def test_a_bound_that_fails_its_check_leaves_the_call_to_ordered_code(monkeypatc
     monkeypatch.setattr(symbols, "value_of", lambda expr: meaning(expr).add(constant(1)))
     with pytest.warns(polyacc.PerformanceWarning, match="in order.*failed a check"):
         assert polyacc.jit(double, target="sim").verify(floats(100))
+
+
+@pytest.mark.filterwarnings("ignore::polyacc.PerformanceWarning")
+@pytest.mark.parametrize("may_shift", [False, True])
+def test_rotated_buffers_keep_their_order_beside_a_statement_of_one_step(may_shift, monkeypatch):
+    """Left to itself, isl shifts the three phases onto one another, and runs the single steps too early."""
+
+    def kernel(n, steps, a, b, c):
+        for t in range(steps * 3):
+            for i in range(2, n + 2):
+                for j in range(2, n + 9):
+                    for k in range(2, n + 9):
+                        c[i, j, k] = b[i - 1, j, k] * 2
+            for i in range(2, n + 2):
+                for k in range(3, n + 9):
+                    c[i, t + 1, k] = 1
+            a, b, c = b, c, a
+
+    if may_shift:
+        monkeypatch.setattr(loops, "_without_shifts", lambda width: isl.UnionMap("{}", CONTEXT))
+    function, args = polyacc.jit(kernel, target="sim"), (4, 1, *(floats(6, 13, 13) for _ in range(3)))
+    assert function.verify(*args)
+    assert ("failed a check" in str(function.explain(*args))) == may_shift

@@ -129,20 +129,3 @@ def test_no_kernel_runs_on_after_a_failed_check(check):
                 out[i] += steps[i]
 
     check(kernel, np.arange(40.0), np.zeros(40))
-
-
-def test_rotated_buffers_keep_their_order_beside_a_statement_of_one_step(check):
-    """isl shifted the three phases onto one another, and ran the single steps too early."""
-
-    def kernel(steps, a, b, c):
-        for t in range(steps * 3):
-            for i in range(1, 5):
-                for j in range(2, 13):
-                    for k in range(c.shape[2]):
-                        c[i, j, k] = b[i - 1, j, k] * 2
-            for i in range(1, 5):
-                for k in range(c.shape[2]):
-                    c[i, t + 1, k] = 1
-            a, b, c = b, c, a
-
-    check(kernel, 1, *(floats(5, 13, 40) for _ in range(3)))
