@@ -105,6 +105,7 @@ SIGNATURES = RUNTIME | C_LIBRARY | PYTHON_API | LIBM | LIBDEVICE
 FAULT = ("fault", "is_subscript", "index", "extent")
 GRID = ("grid_x", "grid_y", "grid_z")
 BLOCK = ("block_x", "block_y", "block_z")
+LAUNCH = ("kernel", *GRID, *BLOCK, "parameters", "parameter_bytes", "dynamic_shared_bytes")
 
 #: One run of a host program.
 CALL = (
@@ -113,7 +114,7 @@ CALL = (
     # The entry of each kernel; `cuLaunchKernel` or the thread pool; the CUDA stream.
     *("kernels", "launcher", "stream"),
     # The launch in progress. `stopped` is the status with which a simulated kernel gave up.
-    *("kernel", *GRID, *BLOCK, "parameters", "parameter_bytes", "dynamic_shared_bytes", "stopped"),
+    *(*LAUNCH, "stopped"),
     *("launches", "max_threads"),
     # The way back into the interpreter, and the exception that came from it.
     *("handler", "thread_state", "last_poll", "exception_type", "exception", "traceback"),
@@ -164,6 +165,8 @@ class Request(IntEnum):
     DRAIN_TRACE = 6
     #: The launch in progress is cooperative.
     LAUNCH_TOGETHER = 7
+    #: An array of LAUNCH records, its length, and the address of how often to run them: 0 if that fails.
+    REPLAY = 8
 
 
 class ThreadState(IntEnum):

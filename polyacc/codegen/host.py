@@ -10,6 +10,7 @@ from polyacc.codegen import abi, loops
 from polyacc.codegen.abi import Request, Status
 from polyacc.codegen.code import Action, Instrumentation, KernelCode, Region, Site
 from polyacc.codegen.emitter import Emitter, Memory, Module
+from polyacc.codegen.tape import Tape
 from polyacc.codegen.text import Builder
 from polyacc.ir import walk
 from polyacc.ir.layout import PACK_BYTES, constant_bytes, parameter_layout
@@ -43,7 +44,9 @@ class _HostEmitter(Emitter):
         self._status = builder.stack_slot("status", "i32")
         self._unchecked_launches = builder.stack_slot("unchecked", "i1")
         self._transit = builder.stack_bytes("transit", PACK_BYTES)
-        self._parameters = builder.stack_bytes("parameters", max((k.layout.size for k in kernels), default=0))
+        self._parameter_bytes = max((kernel.layout.size for kernel in kernels), default=0)
+        self._parameters = builder.stack_bytes("parameters", self._parameter_bytes)
+        self._tape: Tape | None = None
         # Arrays that are live together take slots in order, and those of bodies that have ended are reused.
         self._slots: list[str] = []
         self._slots_in_use = 0
@@ -58,6 +61,8 @@ class _HostEmitter(Emitter):
         self._may_overlap = program.may_overlap
         self._is_crowded = not self._is_remote and loops.are_many(program.host)
         self.assign(_PATIENCE_LEFT, str(_PATIENCE))
+        if any(isinstance(stmt, ir.For) and stmt.replay for stmt in walk.statements(program.host)):
+            self._tape = Tape(builder, self._call, self._parameter_bytes)
         if self._kernels_can_fault and self._is_remote:
             self._record_slot = self._take_slot()
             self._stop_on(self._reserve(self._record_slot, _FAULT_BYTES))
@@ -67,6 +72,8 @@ class _HostEmitter(Emitter):
         self._stop_on_kernel_fault()
         self._pack(self._results, program.results, parameter_layout(program.results).offsets)
         builder.enter(self.exit)
+        if self._tape:
+            self._tape.release()
         status = self.value(f"load i32, ptr {self._status}")
         for slot in self._slots:
             status = self.value(f"call i32 @vacate(ptr {self._call}, ptr {slot}, i32 {status})")
@@ -141,6 +148,10 @@ class _HostEmitter(Emitter):
     @contextmanager
     def each_trip(self, loop: ir.For, trips: str, metadata: str) -> Iterator[None]:
         """A loop with none inside or around it runs in strips, and polls between them."""
+        if loop.replay and self._tape:
+            with self._tape.each_trip(trips, loop.replay, self._play):
+                yield
+            return
         if self._loop_depth > 1 or loops.polls(loop) or loops.is_short(loop):
             with self.builder.count(0, trips, metadata):
                 yield
@@ -319,16 +330,31 @@ class _HostEmitter(Emitter):
         hidden = (abi.FAULT_RECORD,) if self._kernels_can_fault else ()
         self._pack(self._parameters, (*kernel.parameters, *hidden), kernel.layout.offsets)
         self._count_launch(sizes, min(kernel.max_threads, MAX_BLOCK_THREADS) if self._is_remote else 1)
-        self._tell_simulator(Request.BEGIN_LAUNCH)
+        if self._tape:
+            self._tape.record()
         if kernel.is_cooperative and self.module.options.target == "cuda":
             self._stop_on(builder.call("call_python", call, Request.LAUNCH_TOGETHER, 0, 0, 0))
             self._stop_on(self._table("poll"))
         else:
-            self._stop_on(self._table("launch"))
-        self._tell_simulator(Request.DRAIN_TRACE)
+            self._start_launch()
         builder.do(f"store i1 true, ptr {self._unchecked_launches}")
         if not self._is_remote:
             self._stop_on_kernel_fault()
+
+    def _start_launch(self) -> None:
+        self._tell_simulator(Request.BEGIN_LAUNCH)
+        self._stop_on(self._table("launch"))
+        self._tell_simulator(Request.DRAIN_TRACE)
+
+    def _play(self, launches: str, count: str, times: str) -> None:
+        """The simulator too runs what was recorded, so a launch that should have differed shows there."""
+        assert self._tape
+        if self.module.options.target == "cuda":
+            first, answer = (self.value(f"ptrtoint ptr {pointer} to i64") for pointer in (launches, times))
+            self._stop_on(self.builder.call("call_python", self._call, Request.REPLAY, first, count, answer))
+        else:
+            with self._tape.each_launch(count, times):
+                self._start_launch()
 
     def _count_launch(self, sizes: Sequence[str], max_threads: int) -> None:
         """Stops on sizes past the limits: the driver's 32-bit arguments would silently cut them."""

@@ -36,7 +36,6 @@ _MATRIX_SPELLINGS = {
 }
 #: A block that has looked this often for the others, which takes many minutes, fails the launch.
 _MOST_LOOKS = 1 << 32
-_ORDINARY_BLOCK = 256
 _DYNAMIC_SHARED = "@dynamic_shared"
 _ENTRY_NAME = re.compile(r"[A-Za-z]\w*|_\w+", re.ASCII)
 #: From this size up, 2^-101, an addend gives the same sum whether or not subnormals are flushed.
@@ -204,9 +203,8 @@ class NvptxEmitter(KernelEmitter):
         declared = self.thread_body(may_overlap)
         self.builder.do("ret void")
         attributes = f'nounwind "nvvm.maxntid"="{kernel.max_threads}"'
-        # Left to itself, ptxas spills to fit more blocks on a multiprocessor, where one may be all there is.
-        if kernel.min_blocks or kernel.max_threads > _ORDINARY_BLOCK or kernel.strategy == "persistent":
-            attributes += f' "nvvm.minctasm"="{max(kernel.min_blocks, 1)}"'
+        if kernel.min_blocks:
+            attributes += f' "nvvm.minctasm"="{kernel.min_blocks}"'
         if self.module.options.ftz:
             attributes += ' "denormal-fp-math-f32"="preserve-sign,preserve-sign"'
             self.module.include(_FLUSH_IN_LIBDEVICE)

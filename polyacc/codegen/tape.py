@@ -90,7 +90,9 @@ class Tape:
             memory = builder.call("malloc", _CAPACITY * (_LAUNCH_BYTES + self._parameter_bytes))
             builder.do(f"store ptr {memory}, ptr {self._memory}")
         is_free = self._value(f"xor i1 {self._value(f'load i1, ptr {self._is_recording}')}, true")
-        with builder.when(self._value(f"and i1 {is_free}, {self._value(f'icmp ne ptr {self._start}, null')}")):
+        with builder.when(
+            self._value(f"and i1 {is_free}, {self._value(f'icmp ne ptr {self._start}, null')}")
+        ):
             builder.do(f"store i1 true, ptr {self._is_recording}")
             builder.do(f"store i64 0, ptr {self._count}")
             yield

@@ -11,6 +11,7 @@ from polyacc.explanation.spelling import UserNames
 from polyacc.explanation.statements import nested, source_statements
 from polyacc.ir import For, Function, While, walk
 from polyacc.lower import Lowered
+from polyacc.lower.graphs import replayed_kernels
 from polyacc.model.accesses import Mode, Reference
 from polyacc.normalize import Loops
 from polyacc.options import Options
@@ -47,11 +48,12 @@ def describe(
     written = walk.written_by(stmt for node in parallel for s in node.group.statements for stmt in s.body)
     private = {item for scheduled in outline.regions.values() for item in scheduled.region.owners} & written
     lines = {statement.position.line for statement in report.statements}
+    replayed = replayed_kernels(lowered.program.host)
     return replace(
         report,
         target=options.target,
         kernels=tuple(
-            describe_kernel(kernel, lowered.nodes[kernel.name], tree, lines, names)
+            describe_kernel(kernel, lowered.nodes[kernel.name], tree, lines, names, replayed.get(kernel.name))
             for kernel in lowered.program.kernels
         ),
         privatized=tuple(sorted({name for item in private if (name := names.of(item.name))})),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from polyacc.explanation.spelling import UserNames
-from polyacc.ir import Assign, CopyAsync, Kernel, Load, LoadPack, StorePack, source_name, walk
+from polyacc.ir import Assign, CopyAsync, Kernel, Load, LoadPack, Replay, StorePack, source_name, walk
 from polyacc.model.accesses import Reference
 from polyacc.report import KernelReport
 from polyacc.schedule.group import Axis, Group, coefficients
@@ -32,7 +32,12 @@ _PANELS = "a block for each tile on or beside the diagonal, which takes the step
 
 
 def describe_kernel(
-    kernel: Kernel, node: Node, tree: Sequence[Node], source_lines: Collection[int], names: UserNames
+    kernel: Kernel,
+    node: Node,
+    tree: Sequence[Node],
+    source_lines: Collection[int],
+    names: UserNames,
+    replay: Replay | None,
 ) -> KernelReport:
     code = (stmt for statement in node.group.statements for stmt in walk.statements(statement.body))
     lines = {stmt.position.line for stmt in code if walk.targets(stmt)}.intersection(source_lines)
@@ -77,6 +82,11 @@ def describe_kernel(
         ]
     if around:
         notes.append(f"launched for each {', '.join(_turn(each, node.group) for each in around)}")
+    if replay:
+        notes.append(
+            f"the launches repeat: a CUDA graph of {replay.launches} or more takes over "
+            f"if it would run at least {replay.times} time{'s' * (replay.times > 1)}"
+        )
     is_wavefront = kernel.strategy == "map" and any(each.is_wavefront for each in around)
     return KernelReport(
         kernel.name, "wavefront" if is_wavefront else kernel.strategy, tuple(sorted(lines)), tuple(notes)

@@ -45,6 +45,15 @@ class If(_Located):
 
 
 @dataclass(frozen=True, slots=True)
+class Replay:
+    """A host loop that ignores its counter and only makes the same launches again: a graph may stand in."""
+
+    #: A graph has whole trips, with at least so many launches, and is built only to run at least so often.
+    launches: int
+    times: int
+
+
+@dataclass(frozen=True, slots=True)
 class For(_Located):
     """Python's loop over `range(start, stop, step)`: the three are evaluated once, and `step` is not 0.
 
@@ -58,6 +67,7 @@ class For(_Located):
     body: Body
     #: In a kernel: unrolling would only cost registers and compile time.
     keep_rolled: bool = False
+    replay: Replay | None = field(default=None, kw_only=True)
     #: On the CPU, a promise that lets it be vectorised: no iteration touches an element that another writes,
     #: in arrays that it does not allocate. Variables are exempt. Unless the options are exact, those that it
     #: only changes by `Update` are totals, which may be regrouped.

@@ -27,6 +27,7 @@ from polyacc.ir import (
 )
 from polyacc.lower.chunks import lower_chunks
 from polyacc.lower.contraction import lower_contraction
+from polyacc.lower.graphs import with_graphs
 from polyacc.lower.homes import Homes
 from polyacc.lower.launch import Design, Launcher, private_arrays
 from polyacc.lower.panels import lower_panels
@@ -93,16 +94,10 @@ def lower(function: Function, outline: Outline, options: Options) -> Lowered:
     launched = {stmt.kernel for stmt in walk.statements(host) if isinstance(stmt, Launch)}
     kernels = tuple(kernel for kernel in launcher.kernels if kernel.name in launched)
     passed = {item for kernel in kernels for item in kernel.parameters}
-    return Lowered(
-        Program(
-            function.name,
-            parameters,
-            with_unset_variables(host, parameters, passed),
-            kernels,
-            function.results,
-        ),
-        launcher.nodes,
-    )
+    host = with_unset_variables(host, parameters, passed)
+    if options.target != "cpu":
+        host = with_graphs(host, launcher)
+    return Lowered(Program(function.name, parameters, host, kernels, function.results), launcher.nodes)
 
 
 def with_unset_variables(

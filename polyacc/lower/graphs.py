@@ -16,14 +16,12 @@ from polyacc.ir import (
     Kernel,
     Launch,
     Load,
-    Program,
     Replay,
     Stmt,
     Var,
     walk,
 )
-from polyacc.normalize.witness import Witness
-from polyacc.options import Options
+from polyacc.lower.launch import Launcher
 
 # In microseconds, on an H100: a launch, a graph's node, and building one. The driver takes half of the last.
 _LAUNCH, _NODE, _BUILDING = 3.7, 1.3, 20
@@ -33,16 +31,31 @@ _NODES = 16
 _REPLAYS = math.ceil(2 * _BUILDING / (_LAUNCH - _NODE))
 
 
-def with_graphs(program: Program, witness: Witness, options: Options) -> Program:
-    kernels = {kernel.name: kernel for kernel in program.kernels}
-    replay = Replay(launches=3, times=1) if options.tiny_tiles else Replay(_NODES, _REPLAYS)
+def with_graphs(host: Body, launcher: Launcher) -> Body:
+    kernels = {kernel.name: kernel for kernel in launcher.kernels}
+    replay = Replay(launches=2, times=1) if launcher.options.tiny_tiles else Replay(_NODES, _REPLAYS)
+
+    def is_wanted() -> bool:
+        witness = next(iter(launcher.nodes.values())).group.region.scope.witness
+        return bool(witness.choose("steps.graphs", 1, (0,)))
 
     def rule(stmt: Stmt) -> Iterable[Stmt]:
-        if isinstance(stmt, For) and _repeats(stmt, kernels) and witness.choose("steps.graphs", 1, (0,)):
+        if isinstance(stmt, For) and _repeats(stmt, kernels) and is_wanted():
             return [replace(stmt, replay=replay)]
         return [stmt]
 
-    return replace(program, host=walk.rewrite_statements(program.host, rule))
+    return walk.rewrite_statements(host, rule)
+
+
+def replayed_kernels(host: Body) -> dict[str, Replay]:
+    loops = (stmt for stmt in walk.statements(host) if isinstance(stmt, For))
+    return {
+        stmt.kernel: loop.replay
+        for loop in loops
+        if loop.replay
+        for stmt in walk.statements(loop.body)
+        if isinstance(stmt, Launch)
+    }
 
 
 def _repeats(loop: For, kernels: Mapping[str, Kernel]) -> bool:

@@ -39,6 +39,8 @@ _LARGEST_PRIVATE_BYTES = 1024
 _SCRATCH_BYTES = 1 << 28
 #: The most blocks of a launch whose blocks each need memory of their own.
 _FEW_BLOCKS = 1024
+#: Left to itself, ptxas would spill to fit a second block of more threads than this on a multiprocessor.
+_ORDINARY_BLOCK = 256
 
 ONE = build.const(1)
 SINGLE = (ONE, ONE, ONE)
@@ -142,8 +144,9 @@ class Launcher:
         shared = (*design.shared, *(array for array in site.homes.shared if array in used))
         name = f"k{len(self.kernels)}_{self._stem}"
         parameters = self._parameters(body, shared)
+        min_blocks = design.min_blocks or int(design.threads > _ORDINARY_BLOCK)
         self.kernels.append(
-            Kernel(name, design.strategy, parameters, body, design.threads, shared, design.min_blocks)
+            Kernel(name, design.strategy, parameters, body, design.threads, shared, min_blocks)
         )
         self.nodes[name] = node
         return (*scratch, Launch(name, grid, design.block))

@@ -105,7 +105,7 @@ class _Kernel:
     def design(self, body: Body, width: Expr, host: HostCode) -> Design:
         threads = self._form.threads
         warps = host.let("warps", build.minimum(build.ceil_div(width, WARP_SIZE), threads // WARP_SIZE))
-        return Design("persistent", body, (_WARP, warps, ONE), threads, tuple(self.shared))
+        return Design("persistent", body, (_WARP, warps, ONE), threads, tuple(self.shared), min_blocks=1)
 
     def with_known_geometry(self, body: Body) -> Body:
         known: dict[Expr, Expr] = {LANES: _WARP}

@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from polyacc.runtime import pinned
+from polyacc.runtime import graphs, pinned
 from polyacc.runtime.memory import Allocation, Pool
+from polyacc.runtime.outcome import RecordedLaunch
 from polyacc.runtime.views import View, address_of
 
 #: CU_STREAM_LEGACY, which the driver's synchronous copies are ordered with.
@@ -115,6 +116,14 @@ class Gpu:
             STREAM,
             ctypes.addressof(pointers),
         )
+
+    def replay(self, launches: Sequence[RecordedLaunch], times: int) -> bool:
+        try:
+            executable = graphs.instantiate(self._driver, self._call, launches)
+        except (CudaError, MemoryError):  # An error of earlier kernels stays, and the next launch reports it.
+            return False
+        graphs.replay(self._call, executable, times, STREAM)
+        return True
 
     def allocate(self, size: int) -> Allocation:
         self.activate()
@@ -239,7 +248,7 @@ class Session:
         self._temporaries: dict[int, Allocation] = {}
         self.launch_kernel, self.launch_together = gpu.launch_kernel, gpu.launch_together
         self.functions = module.functions
-        self.read, self.write = gpu.read, gpu.write
+        self.read, self.write, self.replay = gpu.read, gpu.write, gpu.replay
 
     def allocate(self, size: int) -> int:
         allocation = self._gpu.allocate(size)

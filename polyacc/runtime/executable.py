@@ -12,10 +12,10 @@ from polyacc.codegen.abi import Request, Status
 from polyacc.codegen.cpu import entry_name
 from polyacc.ir.program import MAX_BLOCK, MAX_GRID
 from polyacc.runtime import native, pool
-from polyacc.runtime.outcome import Buffer, Device, KernelError, Outcome, Raised
+from polyacc.runtime.outcome import Buffer, Device, KernelError, Outcome, Raised, RecordedLaunch
 from polyacc.runtime.packing import Packing
 
-_Call = native.structure(abi.CALL)
+_Call, _Launch = native.structure(abi.CALL), native.structure(abi.LAUNCH)
 # A Python function type: `enter` gives up the GIL itself, and ctypes raises the exception that it leaves.
 _Enter = ctypes.PYFUNCTYPE(
     ctypes.c_int, ctypes.c_void_p, ctypes.POINTER(_Call), ctypes.c_char_p, ctypes.c_char_p, ctypes.py_object
@@ -109,14 +109,26 @@ class Executable:
         raise MemoryError(f"not enough memory to simulate kernel {kernel.name}")
 
 
+def _recorded(device: Device, code: Code, launch: Any) -> RecordedLaunch:
+    """`launch` has the fields of `abi.LAUNCH`."""
+    grid, block = ([getattr(launch, name) for name in names] for names in (abi.GRID, abi.BLOCK))
+    parameters = [launch.parameters + offset for offset in code.kernels[launch.kernel].layout.offsets]
+    function = device.functions[launch.kernel]
+    return RecordedLaunch(function, grid, block, launch.dynamic_shared_bytes, parameters)
+
+
 def _serve_device(
     device: Device, code: Code, call: Any, request: int, host: int, target: int, size: int
 ) -> None:
     match request:
         case Request.LAUNCH_TOGETHER:
-            function, block = device.functions[call.kernel], [getattr(call, name) for name in abi.BLOCK]
-            parameters = [call.parameters + offset for offset in code.kernels[call.kernel].layout.offsets]
-            device.launch_together(function, call.grid_x, block, call.dynamic_shared_bytes, parameters)
+            function, grid, block, shared_bytes, parameters = _recorded(device, code, call)
+            device.launch_together(function, grid[0], block, shared_bytes, parameters)
+        case Request.REPLAY:
+            launches = [_recorded(device, code, each) for each in (_Launch * target).from_address(host)]
+            times = ctypes.c_int64.from_address(size)
+            if not device.replay(launches, times.value):
+                times.value = 0
         case Request.ALLOCATE:
             ctypes.c_void_p.from_address(host).value = device.allocate(size)
         case Request.RELEASE:

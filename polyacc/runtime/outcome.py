@@ -13,6 +13,15 @@ class KernelError(RuntimeError):
     """A kernel, or its launch, broke a rule of the GPU. That is a fault in polyacc, not in its input."""
 
 
+class RecordedLaunch(NamedTuple):
+    function: int
+    grid: Sequence[int]
+    block: Sequence[int]
+    shared_bytes: int
+    #: Each one's address.
+    parameters: Sequence[int]
+
+
 class Device(Protocol):
     """A GPU, for one run. Whatever a method raises ends the run and reaches its caller."""
 
@@ -31,6 +40,9 @@ class Device(Protocol):
         self, function: int, blocks: int, block: Sequence[int], shared_bytes: int, parameters: Sequence[int]
     ) -> None:
         """A cooperative launch of as many of the blocks as fit. `parameters` has each one's address."""
+
+    def replay(self, launches: Sequence[RecordedLaunch], times: int) -> bool:
+        """Runs the launches in order, so many times. False, having run none, if there can be no graph."""
 
     def allocate(self, size: int) -> int: ...
 

@@ -10,7 +10,7 @@ import itertools
 import re
 import threading
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -71,6 +71,7 @@ class StandInDriver:
     CUjit_option = driver.CUjit_option
     CUfunction_attribute = driver.CUfunction_attribute
     CUdevice_attribute = driver.CUdevice_attribute
+    CUDA_KERNEL_NODE_PARAMS = driver.CUDA_KERNEL_NODE_PARAMS
 
     def __init__(self, capability=(9, 0), capacity=1 << 24):
         self.capability = capability
@@ -92,6 +93,8 @@ class StandInDriver:
         self.most_pending = 0
         self.modules = {}
         self.launches = []
+        #: The launches of each graph, executable or not, that has not been destroyed.
+        self.graphs = {}
         self.bytes_in = self.bytes_out = 0
         self._handles = itertools.count(1)
         self._kernels = {}
@@ -255,17 +258,60 @@ class StandInDriver:
     def cuLaunchKernel(self, function, *rest):
         *sizes, shared, stream, by_pointer, extra = rest
         keys = [driver.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, driver.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, 0]
-        if (
-            by_pointer
-            or extra[0:5:2] != keys
-            or 0 in sizes
-            or shared > self._shared_limits.get(function, 48 * 1024)
-        ):
+        if by_pointer or extra[0:5:2] != keys or 0 in sizes or shared > self._shared_limit(function):
             raise Refusal(Status.CUDA_ERROR_INVALID_VALUE)
         parameters = ctypes.string_at(extra[1], ctypes.c_size_t.from_address(extra[3]).value)
         self.launches.append(
             Launch(self._kernels[function], tuple(sizes[:3]), tuple(sizes[3:]), stream, parameters, shared)
         )
+
+    @request
+    def cuGraphCreate(self, flags):
+        handle = next(self._handles)
+        self.graphs[handle] = {}
+        return driver.CUgraph(handle)
+
+    @request
+    def cuGraphAddKernelNode(self, graph, dependencies, count, node):
+        nodes, function = self.graphs[int(graph)], int(node.func)
+        assert [int(each) for each in dependencies[:count]] == list(nodes)[-1:], "the graph is not a chain"
+        grid, block = ([getattr(node, f"{kind}Dim{axis}") for axis in "XYZ"] for kind in ("grid", "block"))
+        if node.extra or 0 in grid + block or node.sharedMemBytes > self._shared_limit(function):
+            raise Refusal(Status.CUDA_ERROR_INVALID_VALUE)
+        name, handle = self._kernels[function], next(self._handles)
+        parameters = self._packed(name, node.kernelParams)
+        nodes[handle] = Launch(name, tuple(grid), tuple(block), 0, parameters, node.sharedMemBytes)
+        return driver.CUgraphNode(handle)
+
+    @request
+    def cuGraphInstantiate(self, graph, flags):
+        handle = next(self._handles)
+        self.graphs[handle] = dict(self.graphs[int(graph)])
+        return driver.CUgraphExec(handle)
+
+    @request
+    def cuGraphLaunch(self, executable, stream):
+        self.launches += (replace(each, stream=stream) for each in self.graphs[int(executable)].values())
+
+    @request
+    def cuGraphDestroy(self, graph):
+        del self.graphs[int(graph)]
+
+    @request
+    def cuGraphExecDestroy(self, executable):
+        del self.graphs[int(executable)]
+
+    def _shared_limit(self, function):
+        return self._shared_limits.get(function, 48 * 1024)
+
+    def _packed(self, kernel, pointers):
+        """Gathers parameters by the sizes that the PTX declares, as the driver does."""
+        declared = re.search(rf"\.entry {kernel}\((.*?)\)", "".join(self.modules.values()), re.DOTALL)[1]
+        packed = b""
+        for at, bits in enumerate(re.findall(r"\.param \.[uf](\d+)", declared)):
+            size, address = int(bits) // 8, ctypes.c_void_p.from_address(pointers + 8 * at).value
+            packed += bytes(-len(packed) % size) + ctypes.string_at(address, size)
+        return packed
 
     def _queue(self, *copy):
         self.queued.append(copy)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import polyacc
+from benchmarks.kernels.solvers import durbin
 from polyacc.codegen.ptxas import assemble
 from tests.middle_end import facts, floats, integers, load_c, strategies
 
@@ -19,22 +20,6 @@ def form_of(function, *args, **options):
         each for each in facts(function, *args, **options)["kernels"] if each["strategy"] == "persistent"
     ]
     return "launches" if not kernels else "grid" if "cooperative" in str(kernels) else "block"
-
-
-def levinson(r, y, previous):
-    error = 1.0
-    for k in range(len(r)):
-        residual = r[k]
-        for i in range(k):
-            residual += y[i] * r[k - 1 - i]
-        reflection = -residual / error
-        for i in range(k):
-            previous[i] = y[i]
-        for i in range(k):
-            y[i] = previous[i] + reflection * previous[k - 1 - i]
-        y[k] = reflection
-        error *= 1.0 - reflection * reflection
-    return error
 
 
 def power_method(A, x, y, steps):
@@ -77,7 +62,7 @@ def shuffling(n, steps):
 
 
 CALLS = {
-    levinson: [(floats(n) / (n + 1) / 4, np.zeros(n), np.zeros(n)) for n in (75, 2, 1, 0)],
+    durbin.loops: [(floats(n) / (n + 1) / 4, np.zeros(n), np.zeros(n)) for n in (75, 2, 1, 0)],
     power_method: [(floats(n, n), floats(n), np.zeros(n), steps) for n, steps in ((37, 7), (3, 1), (5, 0))],
     shuffle_about: [shuffling(203, 11), shuffling(0, 3)],
     mirror: [(floats(9, 21), np.zeros((9, 21)), 7, 4), (floats(1, 1), np.zeros((1, 1)), 2, 2)],
