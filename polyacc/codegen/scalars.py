@@ -89,6 +89,8 @@ class Scalars:
             return self._apply_to_integers(op, type, *operands)
         if op is Op.SIGN_BIT:
             return self._value(f"icmp slt i{type.bits} {self.to_bits(operands[0], type)}, 0")
+        if op is Op.BITS:
+            return self.cast(self.to_bits(operands[0], type), Type(f"int{type.bits}"), Type.I64)
         if type in _NARROW and op in (Op.NEG, Op.ABS) and not self._stays_wide:
             # A conversion could lose the sign of a NaN.
             bits = self.to_bits(operands[0], type)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from polyacc.ir.evaluate import evaluate
 from polyacc.ir.expressions import Apply, Array, Cast, Checked, Const, Expr, Select, Subscript, Var
-from polyacc.ir.operations import PREDICATES, Op
+from polyacc.ir.operations import Op, result_type
 from polyacc.ir.types import INDEX, Type
 from polyacc.ir.walk import can_fault, rewrite
 
@@ -34,7 +34,7 @@ def as_expr(operand: Operand, type: Type = INDEX) -> Expr:
 def apply(op: Op, *operands: Operand) -> Expr:
     type = next((operand.type for operand in operands if not isinstance(operand, int)), INDEX)
     typed = tuple([as_expr(operand, type) for operand in operands])
-    return fold(Apply(op, typed, Type.BOOL if op in PREDICATES else type))
+    return fold(Apply(op, typed, result_type(op, type)))
 
 
 def add(*terms: Operand) -> Expr:

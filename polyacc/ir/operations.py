@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from enum import Enum
 
+from polyacc.ir.types import Type
+
 
 class Op(Enum):
-    """All operands have one type. The result has it too, except for `PREDICATES`, which give bool.
+    """All operands have one type. `result_type` gives that of the result.
 
     Integer arithmetic wraps. Arithmetic on float16 and bfloat16 is done in float32 and rounded once.
     On bool there are only NOT, AND, OR, XOR and the comparisons.
@@ -18,6 +20,7 @@ class Op(Enum):
     IS_NAN = "isnan"
     IS_INF = "isinf"
     SIGN_BIT = "signbit"
+    BITS = "bits"  # floats only: the encoding as a signed integer
 
     ADD = "+"
     SUB = "-"
@@ -56,12 +59,19 @@ class Op(Enum):
         return self.name
 
 
-UNARY = frozenset({Op.NEG, Op.ABS, Op.NOT, Op.IS_NAN, Op.IS_INF, Op.SIGN_BIT})
+UNARY = frozenset({Op.NEG, Op.ABS, Op.NOT, Op.IS_NAN, Op.IS_INF, Op.SIGN_BIT, Op.BITS})
 COMPARISONS = frozenset({Op.EQ, Op.NE, Op.LT, Op.LE, Op.GT, Op.GE})
 PREDICATES = COMPARISONS | {Op.IS_NAN, Op.IS_INF, Op.SIGN_BIT}
-FLOAT_ONLY = frozenset({Op.IS_NAN, Op.IS_INF, Op.SIGN_BIT, Op.DIV, Op.MINIMUM, Op.MAXIMUM, Op.FMIN, Op.FMAX})
+FLOAT_ONLY = frozenset(
+    {Op.IS_NAN, Op.IS_INF, Op.SIGN_BIT, Op.BITS, Op.DIV, Op.MINIMUM, Op.MAXIMUM, Op.FMIN, Op.FMAX}
+)
 BITWISE = frozenset({Op.NOT, Op.AND, Op.OR, Op.XOR})
 INTEGER_ONLY = BITWISE | {Op.TRUNC_DIV, Op.TRUNC_MOD, Op.POW, Op.SHL, Op.SHR}
+
+
+def result_type(op: Op, operand: Type) -> Type:
+    return Type.BOOL if op in PREDICATES else Type.I64 if op is Op.BITS else operand
+
 
 #: The functions of C's math.h that `Call` may name, with their numbers of operands.
 MATH_FUNCTIONS: dict[str, int] = {

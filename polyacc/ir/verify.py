@@ -127,7 +127,7 @@ def _expression_is_typed(expr: e.Expr) -> bool:
                 len(operands) == (1 if op in ops.UNARY else 2)
                 and _all_are(given, operands)
                 and _accepts(op, given)
-                and type is (Type.BOOL if op in ops.PREDICATES else given)
+                and type is ops.result_type(op, given)
             )
         case e.Call(function, operands, type):
             return (

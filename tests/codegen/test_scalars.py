@@ -178,7 +178,9 @@ def test_operations(type, target):
     found = results(elementwise(type, 2, all_operations), target, columns)
     for op, got in zip(operations_of(type), found, strict=True):
         arity = 1 if op in ops.UNARY else 2
-        if type.is_float:
+        if op is Op.BITS:
+            wanted, spell = np.array(columns[0], dtype(type)).view(f"i{type.size}").tolist(), int
+        elif type.is_float:
             wanted = FLOAT_OPS[op](*[working(column, type) for column in columns[:arity]])
             wanted = wanted.tolist() if op in ops.PREDICATES else numbers(wanted.astype(dtype(type)), type)
             spell = (lambda value: repr(value + 0.0)) if op in PICK_EITHER_ZERO else repr
