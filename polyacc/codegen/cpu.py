@@ -10,6 +10,7 @@ from polyacc.codegen import abi
 from polyacc.codegen.code import Region
 from polyacc.codegen.emitter import Module
 from polyacc.codegen.kernel import KernelEmitter
+from polyacc.codegen.lockstep import Lockstep
 from polyacc.codegen.text import Builder
 from polyacc.ir.layout import parameter_layout, shared_layout
 
@@ -34,6 +35,17 @@ class CpuEmitter(KernelEmitter):
         self._shared = self.builder.name("shared")
         #: The `abi.THREAD` record, for threads that are coroutines.
         self.thread = self.builder.name("thread")
+        self._lockstep: Lockstep | None = None
+
+    def statement(self, stmt: ir.Stmt) -> None:
+        if isinstance(stmt, ir.For) and stmt.in_lockstep:
+            self._lockstep = Lockstep(self, stmt)
+            self.body(stmt.body)
+            self._lockstep = None
+        elif self._lockstep and isinstance(stmt, ir.Assign | ir.Update):
+            self._lockstep.statement(stmt)
+        else:
+            super().statement(stmt)
 
     def geometry(self, expr: ir.Geometry) -> str:
         return self._geometry[expr]
@@ -59,12 +71,27 @@ class CpuEmitter(KernelEmitter):
         entry = Builder()
         buffer = entry.value("load ptr, ptr %call->parameters")
         arguments = self.unpack(entry, buffer, self.parameters, parameter_layout(self.parameters).offsets)
-        shared = entry.stack_bytes("shared", shared_layout(self.kernel.shared).size)
-        self.run_blocks(entry, [*arguments, f"ptr {shared}"])
+        with self._shared_memory(entry) as shared:
+            self.run_blocks(entry, [*arguments, f"ptr {shared}"])
         entry.do("ret void")
         self.module.parts.append(
             entry.define(f"void @{entry_name(number)}(ptr %call, i64 %first, i64 %last) nounwind")
         )
+
+    @contextmanager
+    def _shared_memory(self, entry: Builder) -> Iterator[str]:
+        """Blocks that run one after another use the same. On `cpu` it is too large for a thread's stack."""
+        size = shared_layout(self.kernel.shared).size
+        if self.module.options.target != "cpu" or not size:
+            yield entry.stack_bytes("shared", size)
+            return
+        shared = entry.call("aligned_alloc", abi.ALLOCATION_ALIGNMENT, size + -size % abi.ALLOCATION_ALIGNMENT)
+        with entry.when(entry.value(f"icmp eq ptr {shared}, null"), rarely=True):
+            entry.do(f"store atomic i64 {abi.Status.NO_MEMORY}, ptr %call->stopped monotonic, align 8")
+            entry.do("ret void")
+            entry.start(entry.label("unreachable"))
+        yield shared
+        entry.call("free", shared)
 
     def thread_function(self, may_overlap: bool) -> tuple[list[str], str]:
         """Emits the thread's body, and gives its parameters and attributes."""

@@ -49,7 +49,7 @@ class KernelEmitter(Emitter):
 
     def __init__(self, module: Module, kernel: ir.Kernel, has_fault_record: bool) -> None:
         super().__init__(module, in_kernel=True)
-        if not _fits(kernel, device_of(module.options.arch)):
+        if module.options.target != "cpu" and not _fits(kernel, device_of(module.options.arch)):
             raise InvalidIR(f"{kernel.name} needs more than {module.options.arch} has")
         self.kernel = kernel
         self.parameters = (*kernel.parameters, abi.FAULT_RECORD) if has_fault_record else kernel.parameters

@@ -62,7 +62,7 @@ class Scalars:
         return self._value(f"zext i1 {value} to i8") if type is Type.BOOL else value
 
     def from_stored(self, value: str, type: Type) -> str:
-        return self._value(f"icmp ne i8 {value}, 0") if type is Type.BOOL else value
+        return self._value(f"icmp ne i8 {value}, zeroinitializer") if type is Type.BOOL else value
 
     def to_bits(self, value: str, type: Type) -> str:
         """The value as an integer of its size in memory."""
@@ -147,7 +147,7 @@ class Scalars:
             return self._value(f"icmp {'' if op in (Op.EQ, Op.NE) else sign}{_RELATIONS[op]} {name} {a}, {b}")
         match op:
             case Op.NEG:
-                return self._value(f"sub {name} 0, {a}")
+                return self._value(f"sub {name} zeroinitializer, {a}")
             case Op.NOT:
                 return self._value(f"xor {name} {a}, -1")
             case Op.ABS:

@@ -10,6 +10,7 @@ from polyacc.model.accesses import Reference
 from polyacc.report import KernelReport
 from polyacc.schedule.group import Axis, Group, coefficients
 from polyacc.schedule.stencils import TimeTiles
+from polyacc.schedule.strategies.contraction.forms import PackedContraction
 from polyacc.schedule.tree import (
     Chunks,
     Contraction,
@@ -188,12 +189,17 @@ def _contraction(mapping: Contraction, spelled: Callable[..., str]) -> Iterator[
         f"({spelled(*axes[::-1])})" if len(axes) > 1 else spelled(*axes)
         for axes in (*mapping.sides, mapping.summed)
     )
-    yield f"shared tiles of {tile.rows} x {tile.columns} x {tile.depth} over {over}, in {tile.stages} stages"
+    tiles = f"{tile.rows} x {tile.columns} x {tile.depth} over {over}"
     results = f"{tile.own[0]} x {tile.own[1]} results"
-    if shape := tile.instruction:
-        yield f"{results} for each warp, on tensor cores ({shape}, {shape.element})"
+    if isinstance(mapping, PackedContraction):
+        yield f"packed panels for tiles of up to {tiles}, on threads"
+        yield f"{results} in registers, as vectors of {mapping.lanes}"
     else:
-        yield f"{results} in each thread's registers"
+        yield f"shared tiles of {tiles}, in {tile.stages} stages"
+        if shape := tile.instruction:
+            yield f"{results} for each warp, on tensor cores ({shape}, {shape.element})"
+        else:
+            yield f"{results} in each thread's registers"
     if mapping.batch:
         yield f"a grid of tiles for each {spelled(*mapping.batch)}"
     if len(total.terms) > 1:

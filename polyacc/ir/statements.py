@@ -72,6 +72,10 @@ class For(_Located):
     #: in arrays that it does not allocate. Variables are exempt. Unless the options are exact, those that it
     #: only changes by `Update` are totals, which may be regrouped.
     independent: bool = False
+    #: In a CPU kernel: an independent loop from 0 to a constant that runs as the lanes of one vector. Its
+    #: control is the same in every lane, its counter occurs only as a term of contiguous subscripts, its
+    #: variables are its own, and `ir.lanes` allows its arithmetic.
+    in_lockstep: bool = False
 
 
 @dataclass(frozen=True, slots=True)

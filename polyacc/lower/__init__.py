@@ -30,6 +30,7 @@ from polyacc.lower.contraction import lower_contraction
 from polyacc.lower.graphs import with_graphs
 from polyacc.lower.homes import Homes
 from polyacc.lower.launch import Design, Launcher, private_arrays
+from polyacc.lower.packed import lower_packed
 from polyacc.lower.panels import lower_panels
 from polyacc.lower.persistent import lower_persistent, lower_small_run
 from polyacc.lower.pivots import lower_pivots
@@ -46,6 +47,7 @@ from polyacc.model.context import EVERYTHING
 from polyacc.options import Options
 from polyacc.schedule.outline import Outline, ScheduledRegion
 from polyacc.schedule.stencils import TimeTiles
+from polyacc.schedule.strategies.contraction.forms import PackedContraction
 from polyacc.schedule.tree import (
     Chunks,
     Columns,
@@ -165,6 +167,8 @@ def _kernel(node: Parallel, site: Site, launcher: Launcher) -> Body:
             return lower_sweep(node, node.mapping, columns, site, launcher)
         case Rows():
             return lower_rows(node, node.mapping, site, launcher)
+        case PackedContraction():
+            return lower_packed(node, node.mapping, site, launcher)
         case Contraction():
             return lower_contraction(node, node.mapping, site, launcher)
         case Pivots():

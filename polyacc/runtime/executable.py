@@ -106,7 +106,7 @@ class Executable:
             )
         if device is not None:
             raise device.launch_error(status, kernel.name)
-        raise MemoryError(f"not enough memory to simulate kernel {kernel.name}")
+        raise MemoryError(f"not enough memory to run kernel {kernel.name}")
 
 
 def _recorded(device: Device, code: Code, launch: Any) -> RecordedLaunch:

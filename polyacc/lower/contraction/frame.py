@@ -10,7 +10,7 @@ from polyacc.ir import Assign, Expr, Stmt, Var, build, walk
 from polyacc.lower.contraction.dimensions import Dimension
 from polyacc.lower.launch import unfold
 from polyacc.lower.site import Site
-from polyacc.model.context import IN, extremes, project, symbol
+from polyacc.model.context import IN, extremes, project, symbol, tuple_of
 from polyacc.schedule.bands import Band
 from polyacc.schedule.strategies.contraction.domain import instances
 from polyacc.schedule.strategies.contraction.forms import Contraction
@@ -24,7 +24,7 @@ class Frame:
         self.site = site.within(mapping.batch)
         self.sides = [Dimension.of(axes, site) for axes in mapping.sides]
         self.summed = Dimension.of(mapping.summed, site)
-        self._batch = Dimension.of(mapping.batch, site)
+        self.batch = Dimension.of(mapping.batch, site)
         self.instances = instances(band, mapping.core, mapping.summed)
         self._origins = [site.symbols.fresh(name) for name in ("row", "column")]
         #: The numbers of the tile's first row and column.
@@ -32,7 +32,7 @@ class Frame:
         tiles = [
             build.ceil_div(side.extent, size) for side, size in zip(self.sides, self.tile.sizes, strict=True)
         ]
-        self._counts = [*reversed(tiles), *(span.extent for span in self._batch.spans)]
+        self._counts = [*reversed(tiles), *(span.extent for span in self.batch.spans)]
         self.blocks = build.mul(*self._counts)
         self._counters = dict(self._unsummed_counters())
 
@@ -53,10 +53,16 @@ class Frame:
     def enter(self, block: Expr) -> Iterator[Stmt]:
         """Goes to the tile with this number. Columns change fastest, then rows, then the batch."""
         tiles = [self.names.variable("tile") for _ in self.sides]
-        variables = [*reversed(tiles), *(span.variable for span in self._batch.spans)]
-        starts = [build.const(0), build.const(0), *(span.start for span in self._batch.spans)]
+        variables = [*reversed(tiles), *(span.variable for span in self.batch.spans)]
+        starts = [build.const(0), build.const(0), *(span.start for span in self.batch.spans)]
         yield from unfold(block, variables, starts, self._counts)
         yield from map(Assign, self.origins, map(build.mul, tiles, self.tile.sizes))
+
+    def numbers(self, terms: isl.Set) -> tuple[Expr, Expr]:
+        """The numbers of the first of some terms, and of the one after the last, where there are any."""
+        (axis,) = self.mapping.summed
+        low, high = extremes(terms.unbind_params(tuple_of("", [axis.name])))
+        return self.site.value(low.sub(axis.low)), self.site.value(high.sub(axis.low).add_constant_val(1))
 
     def limits(self, side: int) -> tuple[isl.PwAff, isl.PwAff]:
         """The tile's first and last value of a side that is one axis, even if they are past its end."""

@@ -69,7 +69,7 @@ def sums(frame: Frame, engine: Engine) -> Iterator[Stmt]:
         share = build.ceil_div(wanted.end, PARTS)
         wanted = _overlap(wanted, _Stretch(build.mul(PART, share), build.mul(build.add(PART, 1), share)))
     if mapping.is_masked and not frame.summed.is_folded:
-        first, end = _numbers(frame, terms.remove_divs())
+        first, end = frame.numbers(terms.remove_divs())
         wanted = _overlap(
             wanted, _Stretch(build.apply(Op.TRUNC_DIV, first, tile.depth), build.ceil_div(end, tile.depth))
         )
@@ -97,13 +97,6 @@ def _terms_of_the_tile(frame: Frame) -> isl.Set:
     return without(terms, *itertools.chain(*frame.mapping.sides))
 
 
-def _numbers(frame: Frame, terms: isl.Set) -> tuple[Expr, Expr]:
-    """The numbers of the first of some terms, and of the one after the last, where there are any."""
-    (axis,) = frame.mapping.summed
-    low, high = extremes(terms.unbind_params(tuple_of("", [axis.name])))
-    return frame.site.value(low.sub(axis.low)), frame.site.value(high.sub(axis.low).add_constant_val(1))
-
-
 def _whole_tiles(frame: Frame) -> _Stretch | None:
     """Those in which no element is masked or past the last term. None if the masks are too intricate."""
     mapping, depth = frame.mapping, frame.tile.depth
@@ -120,7 +113,7 @@ def _whole_tiles(frame: Frame) -> _Stretch | None:
     terms = functools.reduce(isl.Set.intersect, unmasked)
     if terms.is_empty():
         return None
-    first, end = _numbers(frame, terms)
+    first, end = frame.numbers(terms)
     exist = frame.site.condition(without(terms, *mapping.summed))
     return _Stretch(
         build.ceil_div(first, depth), build.select(exist, build.apply(Op.TRUNC_DIV, end, depth), 0)

@@ -45,22 +45,22 @@ def at_index(frame: Frame, side: int, offset: Expr, body: Body) -> Body:
 
 def finished(frame: Frame, total: Expr) -> Body:
     """One point's code, given its sum."""
-    mapping, site = frame.mapping, _at_a_point(frame)
+    mapping, site = frame.mapping, at_a_point(frame)
     core, update = mapping.core, mapping.update
     result = frame.names.variable("result", update.value.type)
     body: Body = (Assign(result, build.substitute(mapping.sum.result, {mapping.sum.variable: total})),)
     if mapping.redoes_non_finite:
         in_order = site.run({core: frame.band.point.domains[core]}, {core: (replace(update, target=result),)})
         again = (Assign(result, identity(update.op, result.type)), *map(_rolled, in_order))
-        body += (If(build.negate(_is_finite(result)), again),)
-    return _point(frame, site, (*body, replace(update, value=result)))
+        body += (If(build.negate(is_finite(result)), again),)
+    return point_code(frame, site, (*body, replace(update, value=result)))
 
 
-def _at_a_point(frame: Frame) -> Site:
+def at_a_point(frame: Frame) -> Site:
     return frame.site.within(itertools.chain(*frame.mapping.sides))
 
 
-def _point(frame: Frame, site: Site, commit: Body) -> Body:
+def point_code(frame: Frame, site: Site, commit: Body) -> Body:
     """The whole sum takes the place of the core's first instance."""
     core, domains = frame.mapping.core, frame.band.point.domains
     return site.run({**domains, core: domains[core].lexmin()}, {core: commit})
@@ -70,13 +70,13 @@ def _packed_row(frame: Frame, engine: Engine) -> tuple[Expr, Body] | None:
     """When a thread's whole row can move in packs, and the code for that, with all its loads first."""
     mapping, columns, group = frame.mapping, frame.sides[1], engine.group
     total, along = mapping.sum, columns.fastest.variable
-    site, has_terms = _at_a_point(frame), without(frame.instances, *mapping.summed)
-    point = _point(frame, site.knowing(has_terms), (replace(mapping.update, value=total.result),))
+    site, has_terms = at_a_point(frame), without(frame.instances, *mapping.summed)
+    point = point_code(frame, site.knowing(has_terms), (replace(mapping.update, value=total.result),))
     if (packing := find_packing(point, along)) is None:
         return None
     is_ordinary = site.condition(has_terms)
     if mapping.redoes_non_finite:
-        is_ordinary = build.all_of([is_ordinary, _is_finite(frame.placed(total.result))])
+        is_ordinary = build.all_of([is_ordinary, is_finite(frame.placed(total.result))])
     conditions, body = [], list[Stmt]()
     for number in range(0, len(engine.sums[0]), group):
         index = build.add(frame.origins[1], engine.offset(1, number))
@@ -100,7 +100,7 @@ def _packed_row(frame: Frame, engine: Engine) -> tuple[Expr, Body] | None:
     return build.all_of(conditions), tuple(sorted(body, key=lambda stmt: not isinstance(stmt, LoadPack)))
 
 
-def _is_finite(value: Expr) -> Expr:
+def is_finite(value: Expr) -> Expr:
     return build.apply(Op.LT, build.apply(Op.ABS, value), build.const(math.inf, value.type))
 
 

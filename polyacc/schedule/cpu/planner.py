@@ -6,11 +6,14 @@ from polyacc.options import Options
 from polyacc.schedule.bands import Band
 from polyacc.schedule.planner import Planner
 from polyacc.schedule.strategies.chunks import map_to_chunks
+from polyacc.schedule.strategies.contraction.packed import packed_contraction
 from polyacc.schedule.tree import Parallel
 
 
 def cpu_planner(options: Options, is_thorough: bool) -> Planner:
     def map_to_cores(band: Band) -> Parallel:
+        if packed := packed_contraction(band, options):
+            return Parallel(band, packed)
         return map_to_chunks(band)
 
     # On a few cores, atomics and untiled wavefronts cost more than they gain.

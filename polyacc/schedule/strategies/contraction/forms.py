@@ -144,3 +144,10 @@ class Contraction:
             isinstance(part, Apply) and part.op is not Op.NEG for part in walk.subexpressions(total.result)
         )
         return total.is_of_products and total.variable.type.is_float and (self.is_masked or is_scaled)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PackedContraction(Contraction):
+    """On the CPU: a task for each tile of up to `tile`'s size, with `tile.own` sums in vector registers."""
+
+    lanes: int

@@ -44,7 +44,7 @@ class _Tiles(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Sizes:
+class Sizes:
     """The greatest extents, in terms of the call, and the questions about them that become guards."""
 
     scope: Scope
@@ -54,10 +54,10 @@ class _Sizes:
     batch: Expr
 
     @staticmethod
-    def of(contraction: Contraction, scope: Scope) -> _Sizes:
+    def of(contraction: Contraction, scope: Scope) -> Sizes:
         parts = (*contraction.sides, contraction.summed, contraction.batch)
         extents = (build.mul(*(static_extent(scope, axis.low, axis.high) for axis in axes)) for axes in parts)
-        return _Sizes(scope, *extents)
+        return Sizes(scope, *extents)
 
     @property
     def results(self) -> Expr:
@@ -77,6 +77,10 @@ class _Sizes:
         padded = build.mul(self.blocks, _SMALL.rows * _SMALL.columns)
         limits = (padded, build.mul(self.results, 12)), (self.blocks, 2 * _ORDINARY // _SMALL.rows)
         return self.exceed("the result would leave its tiles nearly empty", *limits)
+
+    def can_fold(self, contraction: Contraction) -> bool:
+        folded = (axes for axes in (*contraction.sides, contraction.summed) if len(axes) > 1)
+        return all(self.are_within(axes, _MOST_FOLDED, "32 bits number the tiled loops") for axes in folded)
 
     def are_within(self, axes: Sequence[Axis], limit: int, reason: str) -> bool:
         """Whether the product of some extents is known to stay under a limit."""
@@ -98,11 +102,10 @@ def has_general_tile(total: Sum) -> bool:
 
 def tiled_for_the_call(band: Band, contraction: Contraction, options: Options) -> Contraction | None:
     """None where another strategy does better."""
-    device, sizes = device_of(options.arch), _Sizes.of(contraction, band.group.region.scope)
+    device, sizes = device_of(options.arch), Sizes.of(contraction, band.group.region.scope)
     if not options.tiny_tiles and sizes.are_wasteful():
         return None
-    folded = (axes for axes in (*contraction.sides, contraction.summed) if len(axes) > 1)
-    if not all(sizes.are_within(axes, _MOST_FOLDED, "32 bits number the tiled loops") for axes in folded):
+    if not sizes.can_fold(contraction):
         return None
     total, tiles = _for_tensor_cores(contraction, device, sizes) or (
         contraction.sum,
@@ -119,7 +122,7 @@ def tiled_for_the_call(band: Band, contraction: Contraction, options: Options) -
     return replace(contraction, sum=total, tile=tile, is_split=is_split)
 
 
-def _choice(tiles: _Tiles, sizes: _Sizes, device: Device) -> tuple[Tile, bool]:
+def _choice(tiles: _Tiles, sizes: Sizes, device: Device) -> tuple[Tile, bool]:
     """A larger tile is faster only once there are enough of them to keep all multiprocessors busy."""
     narrowest, count = build.minimum(sizes.rows, sizes.columns), device.multiprocessors
     one_wave = max(count * _MEDIUM.rows * _MEDIUM.columns, _ORDINARY**2)
@@ -137,7 +140,7 @@ def _choice(tiles: _Tiles, sizes: _Sizes, device: Device) -> tuple[Tile, bool]:
     return tiles.small, sizes.exceed("a long sum has too few tiles to fill the device", *limits)
 
 
-def _tiny_choice(tiles: _Tiles, sizes: _Sizes) -> tuple[Tile, bool]:
+def _tiny_choice(tiles: _Tiles, sizes: Sizes) -> tuple[Tile, bool]:
     """Keeps all that tells the tiles apart, but their size."""
     is_large = tiles.medium != tiles.large and sizes.exceed(
         "the result has many tiny tiles", (sizes.results, 100)
@@ -180,7 +183,7 @@ def _for_threads(contraction: Contraction, device: Device) -> _Tiles:
     return _Tiles(_SMALL, _MEDIUM if device.copies_asynchronously else _LARGE, _LARGE)
 
 
-def _for_tensor_cores(contraction: Contraction, device: Device, sizes: _Sizes) -> tuple[Sum, _Tiles] | None:
+def _for_tensor_cores(contraction: Contraction, device: Device, sizes: Sizes) -> tuple[Sum, _Tiles] | None:
     total = contraction.sum
     if not total.is_of_products:
         return None
@@ -204,7 +207,7 @@ def _narrow_shape(total: Sum) -> MatrixShape | None:
     return next((shape for type, shape in NARROW_SHAPES.items() if types == {type}), None)
 
 
-def _fits(contraction: Contraction, shape: MatrixShape, sizes: _Sizes) -> bool:
+def _fits(contraction: Contraction, shape: MatrixShape, sizes: Sizes) -> bool:
     """Whether the instruction's sums are the source's: of its type, or integers that lose nothing."""
     total, narrow = contraction.sum, shape.accumulator
     if narrow.is_float or not total.variable.type.is_integer:
