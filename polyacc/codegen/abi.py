@@ -56,6 +56,7 @@ C_LIBRARY = {
     "malloc": _signature("ptr", "i64"),
     "free": _signature("void", "ptr"),
     "sched_yield": _signature("i32"),
+    "usleep": _signature("i32", "i32"),
     "timespec_get": _signature("i32", "ptr", "i32"),
 }
 

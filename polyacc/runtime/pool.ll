@@ -54,15 +54,34 @@ work:
   atomicrmw and ptr %pool->gate, i64 -2 seq_cst
   br label %wait
 wait:
+  %looks = phi i64 [0, %work], [%looked, %pause], [%looks, %nap]
   %inside = load atomic i64, ptr %pool->gate acquire, align 8
   %empty = icmp eq i64 %inside, 0
   br i1 %empty, label %done, label %pause
 pause:
-  call i32 @sched_yield()
+  %looked = add i64 %looks, 1
+  %patient = call i1 @linger(i64 %looks)
+  br i1 %patient, label %wait, label %nap
+nap:
+  call i32 @usleep(i32 50)
   br label %wait
 done:
   store atomic i64 0, ptr %pool->taken release, align 8
   ret void
+}
+
+; Between two looks at what another thread is to write. Gives false once it is time to sleep.
+; The first few microseconds are a plain spin. Then the core is offered to others, as that thread may need it.
+define internal i1 @linger(i64 %looks) {
+entry:
+  %early = icmp ult i64 %looks, 4096
+  br i1 %early, label %done, label %offer
+offer:
+  call i32 @sched_yield()
+  br label %done
+done:
+  %patient = icmp ult i64 %looks, 4608
+  ret i1 %patient
 }
 
 define internal void @take_chunks(ptr %pool) noinline {
@@ -98,9 +117,8 @@ look:
   %news = icmp ne i64 %generation, %seen
   br i1 %news, label %knock, label %pause
 pause:
-  call i32 @sched_yield()
   %looked = add i64 %looks, 1
-  %patient = icmp ult i64 %looked, $LOOKS_BEFORE_SLEEP
+  %patient = call i1 @linger(i64 %looks)
   br i1 %patient, label %look, label %announce
 announce:
   store atomic i64 1, ptr %worker->asleep seq_cst, align 8

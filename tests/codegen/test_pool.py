@@ -1,3 +1,4 @@
+import math
 import os
 import signal
 import time
@@ -6,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import polyacc
 from polyacc import ir
 from polyacc.ir import Op, build
-from polyacc.runtime import pool
+from polyacc.runtime import pool, quotas
 from tests.codegen.programs import BLOCK, INDEX_I, N, at, call, compiled, kernel, launch, less, loop, vector
 
 A = vector("a")
@@ -89,10 +91,52 @@ def test_a_forked_child_gets_a_pool_of_its_own(count_launches, monkeypatch):
 def test_the_size_follows_the_affinity_and_the_environment(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 4, 5}, raising=False)
     monkeypatch.delenv("POLYACC_NUM_THREADS", raising=False)
+    monkeypatch.setattr(quotas, "allowed_cores", lambda: None)
     assert pool.thread_count() == 3
+    monkeypatch.setattr(quotas, "allowed_cores", lambda: 2)
+    assert pool.thread_count() == 2
     monkeypatch.setenv("POLYACC_NUM_THREADS", "7")
     assert pool.thread_count() == 7
     assert pool.start(0) == 0
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, 3),
+        ("0::/hidden", {"cpu.max": "50000 100000"}, 1),
+        ("2:cpu,cpuacct:/a", {"cpu/a/cpu.cfs_quota_us": "400", "cpu/a/cpu.cfs_period_us": "100"}, 4),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, None),
+        ("nonsense", {}, None),
+    ],
+)
+def test_quotas_of_control_groups(tmp_path, groups, files, cores):
+    files = {"proc/self/cgroup": groups} | {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert quotas.allowed_cores(tmp_path) == cores
+
+
+def statistics(A, x, gram, total):
+    for i in range(A.shape[0]):
+        for j in range(A.shape[0]):
+            for k in range(A.shape[1]):
+                gram[i, j] += A[i, k] * A[j, k]
+    for i in range(len(x)):
+        x[i] = math.exp(x[i]) * x[i] + math.sin(x[i])
+        total[0] += x[i]
+
+
+def test_results_have_the_same_bits_with_any_number_of_threads(monkeypatch):
+    function, found = polyacc.jit(statistics, target="cpu"), set()
+    for threads in (1, 2, 7):
+        monkeypatch.setattr(pool, "_address", pool.start(threads - 1))
+        rng = np.random.default_rng(0)
+        arguments = rng.random((401, 300)), rng.random(300_007), np.zeros((401, 401)), np.zeros(1)
+        assert function.profile(*arguments).to_dict()["launches"] >= 2
+        found.add(b"".join(each.tobytes() for each in arguments))
+    assert len(found) == 1
 
 
 @pytest.mark.parametrize("text", ["0", "-1", "many", "1.5", "99999", "²"])
