@@ -85,7 +85,9 @@ class CpuEmitter(KernelEmitter):
         if self.module.options.target != "cpu" or not size:
             yield entry.stack_bytes("shared", size)
             return
-        shared = entry.call("aligned_alloc", abi.ALLOCATION_ALIGNMENT, size + -size % abi.ALLOCATION_ALIGNMENT)
+        shared = entry.call(
+            "aligned_alloc", abi.ALLOCATION_ALIGNMENT, size + -size % abi.ALLOCATION_ALIGNMENT
+        )
         with entry.when(entry.value(f"icmp eq ptr {shared}, null"), rarely=True):
             entry.do(f"store atomic i64 {abi.Status.NO_MEMORY}, ptr %call->stopped monotonic, align 8")
             entry.do("ret void")

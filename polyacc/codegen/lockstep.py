@@ -81,6 +81,8 @@ class Lockstep:
 
     def _broadcast(self, expr: ir.Expr) -> str:
         vector, scalar = self._type(expr.type), self._vectors.type(expr.type)
-        first = self._value(f"insertelement {vector} poison, {scalar} {self._emitter.expression(expr)}, i32 0")
+        first = self._value(
+            f"insertelement {vector} poison, {scalar} {self._emitter.expression(expr)}, i32 0"
+        )
         every = f"<{self._lanes} x i32> zeroinitializer"
         return self._value(f"shufflevector {vector} {first}, {vector} poison, {every}")

@@ -96,7 +96,11 @@ def _lines(stmt: s.Stmt) -> Iterator[str]:
                 yield from _suite("else", otherwise)
         case s.For(counter, start, stop, step, body):
             bounds = (start, stop) if step == e.Const(1, step.type) else (start, stop, step)
-            mark = "independent " * stmt.independent + "lockstep " * stmt.in_lockstep + "replayed " * bool(stmt.replay)
+            mark = (
+                "independent " * stmt.independent
+                + "lockstep " * stmt.in_lockstep
+                + "replayed " * bool(stmt.replay)
+            )
             yield from _suite(f"{mark}for {counter.name} in range({_listed(bounds)})", body)
         case s.While(condition, body):
             yield from _suite(f"while {format_expr(condition)}", body)

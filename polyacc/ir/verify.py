@@ -46,7 +46,8 @@ def verify_program(program: Program) -> None:
         _require(not isinstance(stmt, s.Launch) or stmt.kernel in kernels, "an unknown kernel", stmt)
     for kernel in program.kernels:
         _verify_code((*kernel.parameters, *kernel.shared), kernel.body, (s.Launch,))
-        if shared_layout(kernel.shared).size > MAX_SHARED_BYTES:
+        # A block of one thread may be the CPU's, which has no such limit.
+        if kernel.max_threads > 1 and shared_layout(kernel.shared).size > MAX_SHARED_BYTES:
             raise InvalidIR(f"{kernel.name} has too much shared memory")
         for stmt in walk.statements(kernel.body):
             sized = not isinstance(stmt, s.Allocate) or constant_bytes(stmt.array) is not None

@@ -17,7 +17,17 @@ entry:
   call void @share_out(ptr %pool, ptr %call, ptr %kernel, i64 %blocks)
   %stopped = load i64, ptr %call->stopped
   %fine = icmp eq i64 %stopped, 0
-  br i1 %fine, label %poll, label %failed
+  br i1 %fine, label %ran, label %failed
+ran:
+  ; A look at the clock may cost more than one block did, so only every eighth such launch takes one.
+  %launches = load i64, ptr %call->launches
+  %turn = and i64 %launches, 7
+  %is.turn = icmp eq i64 %turn, 0
+  %several = icmp ne i64 %blocks, 1
+  %due = or i1 %several, %is.turn
+  br i1 %due, label %poll, label %done
+done:
+  ret i32 0
 poll:
   %polled = call i32 @poll_signals(ptr %call)
   ret i32 %polled

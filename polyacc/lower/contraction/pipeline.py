@@ -39,7 +39,7 @@ from polyacc.lower.contraction.frame import Frame
 from polyacc.lower.contraction.operands import Move, StagedOperand
 from polyacc.lower.launch import ONE, HostCode
 from polyacc.lower.loops import only_if
-from polyacc.model.context import between, extremes, symbol, tuple_of
+from polyacc.model.context import between, symbol
 from polyacc.normalize.updates import identity
 from polyacc.schedule.strategies.contraction.domain import without
 from polyacc.schedule.strategies.contraction.forms import Term

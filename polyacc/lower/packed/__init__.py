@@ -44,7 +44,10 @@ def lower_packed(node: Parallel, mapping: PackedContraction, site: Site, launche
     tiles = host.let("tiles", build.mul(*counts))
     each = build.mul(height, width, build.maximum(frame.summed.extent, 1))
     least_work = 1 if launcher.options.tiny_tiles else _LEAST_WORK
-    share = host.let("share", build.maximum(*(build.ceil_div(*pair) for pair in ((least_work, each), (tiles, MAX_GRID[0])))))
+    share = host.let(
+        "share",
+        build.maximum(*(build.ceil_div(*pair) for pair in ((least_work, each), (tiles, MAX_GRID[0])))),
+    )
 
     number, across, down = (names.variable(name) for name in ("tile", "across", "down"))
     variables = [across, down, *(span.variable for span in frame.batch.spans)]
@@ -84,7 +87,9 @@ class _Task:
 
     def __init__(self, frame: Frame, mapping: PackedContraction) -> None:
         self._frame, self._mapping, self._names = frame, mapping, frame.names
-        self.rows, self.columns, self._terms = (Stretch(frame.site, name) for name in ("row", "column", "term"))
+        self.rows, self.columns, self._terms = (
+            Stretch(frame.site, name) for name in ("row", "column", "term")
+        )
         self._operands = {
             operand: PackedOperand(frame, operand, (self.rows, self.columns)[operand.side], self._terms)
             for operand in mapping.sum.operands

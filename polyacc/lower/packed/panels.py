@@ -54,7 +54,9 @@ class PackedOperand:
 
         copy = self._terms.each(frame.summed, lambda term: (Assign(element(at, term), self._value),))
         there = frame.sides[self.operand.side].go_to(build.add(own.first, at))
-        clear = For(term, ZERO, self._terms.count, ONE, (Assign(element(beyond, term), self._zero),), keep_rolled=True)
+        clear = For(
+            term, ZERO, self._terms.count, ONE, (Assign(element(beyond, term), self._zero),), keep_rolled=True
+        )
         return (
             For(at, ZERO, own.count, ONE, (*there, copy), keep_rolled=True),
             For(beyond, own.count, build.mul(panels, self._width), ONE, (clear,), keep_rolled=True),
@@ -77,6 +79,13 @@ class PackedOperand:
             For(panel, ZERO, panels, ONE, (spread,), keep_rolled=True),
         )
         return (
-            For(at, own.count, build.mul(panels, width), ONE, (Assign(in_line(at), self._zero),), keep_rolled=True),
+            For(
+                at,
+                own.count,
+                build.mul(panels, width),
+                ONE,
+                (Assign(in_line(at), self._zero),),
+                keep_rolled=True,
+            ),
             For(term, ZERO, self._terms.count, ONE, body, keep_rolled=True),
         )

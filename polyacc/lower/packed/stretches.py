@@ -79,4 +79,6 @@ def terms_of(frame: Frame, rows: Stretch, columns: Stretch) -> tuple[Expr, Expr]
     terms = _somewhere(frame.instances, frame, rows, columns)
     exist = frame.site.condition(without(terms, *frame.mapping.summed))
     first, end = (ZERO, frame.summed.extent) if frame.summed.is_folded else frame.numbers(terms.remove_divs())
-    return build.select(exist, build.maximum(first, 0), 0), build.select(exist, build.minimum(end, frame.summed.extent), 0)
+    return build.select(exist, build.maximum(first, 0), 0), build.select(
+        exist, build.minimum(end, frame.summed.extent), 0
+    )

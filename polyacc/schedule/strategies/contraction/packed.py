@@ -27,7 +27,9 @@ def packed_contraction(band: Band, options: Options) -> PackedContraction | None
     # Each factor is capped, so that the product cannot wrap.
     work = build.mul(*(build.minimum(extent, _LEAST_WORK) for extent in extents))
     limits = (build.minimum(*extents), _SHORTEST - 1), (work, _LEAST_WORK - 1)
-    if not options.tiny_tiles and not sizes.exceed("the product is large enough to pack its operands", *limits):
+    if not options.tiny_tiles and not sizes.exceed(
+        "the product is large enough to pack its operands", *limits
+    ):
         return None
     if not sizes.can_fold(found):
         return None
@@ -44,7 +46,15 @@ def packed_contraction(band: Band, options: Options) -> PackedContraction | None
         depth = choose("contraction.depth", usual, (usual // 2, usual * 2))
         tile = Tile(_MOST_ROWS, _columns(found.sum, options.processor, depth, own[1]), depth, own)
     return PackedContraction(
-        found.core, found.update, found.sum, found.sides, found.batch, found.summed, found.masks, tile, lanes=width
+        found.core,
+        found.update,
+        found.sum,
+        found.sides,
+        found.batch,
+        found.summed,
+        found.masks,
+        tile,
+        lanes=width,
     )
 
 
@@ -77,7 +87,9 @@ def _bytes(total: Sum, side: int) -> int:
 def _depth(total: Sum, processor: Processor, own: tuple[int, int]) -> int:
     """A panel of rows stays in the first cache while those of the columns stream through it."""
     each = sum(_bytes(total, side) * own[side] for side in range(2))
-    return max((depth for depth in _DEPTHS if depth * each <= processor.l1_bytes * 3 // 4), default=_DEPTHS[0])
+    return max(
+        (depth for depth in _DEPTHS if depth * each <= processor.l1_bytes * 3 // 4), default=_DEPTHS[0]
+    )
 
 
 def _columns(total: Sum, processor: Processor, depth: int, panel: int) -> int:
