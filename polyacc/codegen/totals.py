@@ -61,5 +61,5 @@ def apart_from_nan(loop: ir.For, total: ir.Var, op: Op) -> tuple[ir.Body, ir.For
 
     changed = replace(loop, body=walk.rewrite_statements(loop.body, rule))
     holds = build.all_of([is_clean, build.negate(build.apply(Op.IS_NAN, total))])
-    after = (*(ir.Check(holds, fault) for fault in faults[:1]), ir.Update(total, op, part))
+    after: ir.Body = (*(ir.Check(holds, fault) for fault in faults[:1]), ir.Update(total, op, part))
     return (ir.Assign(part, unseen), ir.Assign(is_clean, build.TRUE)), changed, after, part

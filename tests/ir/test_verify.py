@@ -81,7 +81,7 @@ def test_rejects_a_function_with(name):
     [
         ("an unknown kernel", Kernel("other", "map", (), ())),
         ("a is unknown", Kernel("k", "map", (), (Assign(FIRST, HALF),))),
-        ("shared memory", Kernel("k", "map", (), (), shared=(build.dense_array("s", Type.F64, [1 << 20]),))),
+        ("shared memory", Kernel("k", "map", (), (), 32, (build.dense_array("s", Type.F64, [1 << 20]),))),
         ("not constant", Kernel("k", "map", (N,), (Allocate(build.dense_array("t", Type.F32, [N])),))),
         ("wrong types", Kernel("k", "map", (A,), (LoadPack((X, X, X), FIRST),))),
     ],
