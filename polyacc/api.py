@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 from polyacc.options import as_pins
 from polyacc.runtime import cuda
 from polyacc.runtime.arrays import DeviceArray, copy_to
+from polyacc.runtime.foreign import is_foreign
 from polyacc.settings import Request, Settings, with_environment
 
 if TYPE_CHECKING:
@@ -101,11 +103,20 @@ def load(
     return LoadedFile(parse(path, defines, include_dirs), settings)
 
 
-def to_device(array: ArrayLike) -> DeviceArray:
-    """A copy that stays on the GPU between calls, or in the host's memory where there is no GPU."""
+def to_device(array: ArrayLike, device: int | None = None) -> DeviceArray:
+    """A copy that stays on the GPU between calls, or in the host's memory where there is no GPU.
+
+    `device` is the number of a GPU that must be there.
+    """
+    if is_foreign(array):
+        from polyacc.dispatch.borrowing import borrow_array
+
+        array = borrow_array(array)
     host = np.asarray(array)
     if host.dtype.hasobject or host.dtype.kind in "SUMm":
         raise TypeError(f"to_device takes an array of numbers, not of {host.dtype}")
+    if device is not None:
+        return copy_to(host, cuda.open_device(operator.index(device)))
     settings = with_environment(Settings())
     wants_gpu = settings.target in ("auto", "cuda") and not settings.disabled
     return copy_to(host, cuda.find_device() if wants_gpu else None)

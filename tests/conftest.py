@@ -78,6 +78,7 @@ def stand_in(monkeypatch):
 
     recorded = StandInDriver()
     monkeypatch.setattr("polyacc.runtime.cuda._found", Gpu(recorded))
+    monkeypatch.setattr("polyacc.runtime.cuda._others", {})
     return recorded
 
 

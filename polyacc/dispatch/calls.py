@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,15 +12,18 @@ import numpy as np
 from polyacc.cost.work import work_of
 from polyacc.dispatch.variants import Variants
 from polyacc.frontend.protocol import BoundCall
-from polyacc.ir import Function, Var, walk
+from polyacc.ir import Function, Var, source_name, walk
 from polyacc.ir.evaluate import Values
 from polyacc.options import Options
 from polyacc.report import Verdict
-from polyacc.runtime.arrays import DeviceArray, Storage
-from polyacc.runtime.placement import Placement, place, usage_of
+from polyacc.runtime.arrays import DeviceArray
+from polyacc.runtime.cuda import Gpu
+from polyacc.runtime.placement import Placement, Usage, place, usage_of
+from polyacc.runtime.storage import Storage
 from polyacc.runtime.views import View, geometry_key
 
 if TYPE_CHECKING:
+    from polyacc.dispatch.borrowing import Lenders
     from polyacc.dispatch.routing import Route
 
 #: For one function. The oldest goes first.
@@ -72,11 +76,18 @@ class Call:
     scalars: Values
     #: A device array is here by its geometry alone.
     views: Mapping[str, View]
-    #: Those of the device arrays.
+    #: Those of the arrays on a GPU, and on `sim` of all device arrays.
     storages: Mapping[str, Storage]
     bound: BoundCall
     #: Set where `auto` picked the target.
     verdict: Verdict | None = None
+    #: Set where arguments are arrays of other libraries.
+    lenders: Lenders | None = None
+
+    @property
+    def gpu(self) -> Gpu | None:
+        """The one that holds its device arrays."""
+        return next((storage.gpu for storage in self.storages.values() if storage.gpu), None)
 
     @property
     def function(self) -> Function:
@@ -109,9 +120,12 @@ class Signatures:
         signature = self._known.get(id(function)) or _remember(
             self._known, id(function), Signature(function), MAX_SIGNATURES
         )
-        views, storages = _unwrap(bound.arrays)
+        views, storages = _unwrap(bound.arrays, options)
+        if storages:
+            _require_apart(storages, signature.usage)
         key = (
             options.target,
+            options.arch,
             *storages,
             *geometry_key(views.values()),
             *map(scalars.__getitem__, signature.pitches),
@@ -123,13 +137,37 @@ class Signatures:
         return Call(signature, geometry, options, scalars, views, storages, bound)
 
 
-def _unwrap(arrays: Mapping[str, Any]) -> tuple[dict[str, View], dict[str, Storage]]:
+def gpu_holding(arrays: Mapping[str, Any]) -> Gpu | None:
+    """Raises ValueError if they lie on several."""
+    found = {
+        array.storage.gpu: source_name(name)
+        for name, array in arrays.items()
+        if type(array) is DeviceArray and array.storage.gpu
+    }
+    if len(found) > 1:
+        places = " and ".join(f"`{name}` is on GPU {gpu.ordinal}" for gpu, name in found.items())
+        raise ValueError(f"the arrays of a call must lie on one GPU, but {places}")
+    return next(iter(found), None)
+
+
+def _require_apart(storages: Mapping[str, Storage], usage: Usage) -> None:
+    """Overlap shows only within a storage. Arguments that overlap were given one, but globals were not."""
+    for (first, a), (second, b) in itertools.combinations(storages.items(), 2):
+        meet = a.address < b.address + b.host.size and b.address < a.address + a.host.size
+        if meet and a is not b and a.gpu and usage.written & {first, second}:
+            names = f"`{source_name(first)}` and `{source_name(second)}`"
+            raise ValueError(f"{names} share memory on the GPU: pass both as arguments of the same library")
+
+
+def _unwrap(arrays: Mapping[str, Any], options: Options) -> tuple[dict[str, View], dict[str, Storage]]:
     views, storages = {}, {}
     for name, array in arrays.items():
         if type(array) is np.ndarray:
             views[name] = array
         elif isinstance(array, DeviceArray):
-            views[name], storages[name] = array.geometry, array.storage
+            views[name] = array.geometry
+            if array.storage.gpu or options.target == "sim":
+                storages[name] = array.storage
         else:
             views[name] = np.asarray(array)
     return views, storages

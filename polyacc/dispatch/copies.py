@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,35 +10,43 @@ from typing import Any
 import numpy as np
 
 from polyacc.runtime.arrays import DeviceArray
-from polyacc.runtime.views import BUFFER_ALIGNMENT, View, address_of, aligned_bytes, bounds, connected
+from polyacc.runtime.storage import visit_host
+from polyacc.runtime.views import View, address_of, aligned_like, bounds, connected
+
+_Test = Callable[[Any], bool]
 
 
 def _is_array(value: Any) -> bool:
     return isinstance(value, DeviceArray) or (isinstance(value, np.ndarray) and not value.dtype.hasobject)
 
 
-def arrays_in(value: Any, label: str = "") -> Iterator[tuple[str, Any]]:
+def arrays_in(value: Any, label: str = "", is_array: _Test = _is_array) -> Iterator[tuple[str, Any]]:
     """Each array with its name, such as `pair[1]` for the label `pair`."""
-    if _is_array(value):
+    if is_array(value):
         yield label, value
     elif isinstance(value, tuple):
         for at, item in enumerate(value):
-            yield from arrays_in(item, f"{label}[{at}]")
+            yield from arrays_in(item, f"{label}[{at}]", is_array)
 
 
-def map_arrays(change: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, tuple) and any(arrays_in(value)):
+def map_arrays(change: Callable[[Any], Any], value: Any, is_array: _Test = _is_array) -> Any:
+    if isinstance(value, tuple) and any(arrays_in(value, is_array=is_array)):
         # Not `type(value)(...)`, which a named tuple refuses.
-        return tuple.__new__(type(value), [map_arrays(change, item) for item in value])
-    return change(value) if _is_array(value) else value
+        return tuple.__new__(type(value), [map_arrays(change, item, is_array) for item in value])
+    return change(value) if is_array(value) else value
 
 
-def on_host(array: View | DeviceArray) -> View:
-    """The array itself, as plain Python can use it."""
-    if isinstance(array, DeviceArray):
-        array.storage.move_to(None)
-        return array.geometry
-    return array
+@contextlib.contextmanager
+def on_host(arguments: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    """The arguments as plain Python can use and change them meanwhile."""
+    arrays = [array for _, array in arrays_in(arguments) if isinstance(array, DeviceArray)]
+    with visit_host({array.storage for array in arrays if array.storage.gpu}):
+        try:
+            yield map_arrays(lambda array: getattr(array, "geometry", array), arguments)
+        finally:
+            for storage in {each.storage for each in arrays if each.geometry.flags.writeable}:
+                if storage.gpu:
+                    storage.upload(storage.host)
 
 
 def copy_arguments(arguments: Sequence[Any]) -> list[Any]:
@@ -57,8 +66,7 @@ def copy_arguments(arguments: Sequence[Any]) -> list[Any]:
 
 def _copy_together(views: Sequence[View]) -> Iterator[View]:
     start, end = bounds(views)
-    skew = start % BUFFER_ALIGNMENT
-    block = aligned_bytes(skew + end - start)[skew:]
+    block = aligned_like(start, end - start)
     if any(view.size for view in views):
         ctypes.memmove(address_of(block), start, end - start)
     for view in views:

@@ -5,24 +5,31 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from polyacc.codegen import Instrumentation
 from polyacc.compiled import Choice
 from polyacc.dispatch import routing, targets
-from polyacc.dispatch.calls import Call, Signatures
+from polyacc.dispatch.borrowing import borrow_arguments
+from polyacc.dispatch.calls import Call, Signatures, gpu_holding
+from polyacc.dispatch.copies import map_arrays
 from polyacc.dispatch.execution import execute
 from polyacc.dispatch.profiling import Profile
 from polyacc.dispatch.results import exception_for, resized, returned_value, with_outputs
 from polyacc.dispatch.routing import Route
 from polyacc.errors import PerformanceWarning
-from polyacc.frontend.protocol import Source
+from polyacc.frontend.protocol import BoundCall, Source
 from polyacc.ir import REDO_IN_ORDER, source_name
 from polyacc.ir.source import WRONG_SIZE
 from polyacc.options import Options, Target
 from polyacc.runtime import cuda
+from polyacc.runtime.arrays import DeviceArray, empty_on
+from polyacc.runtime.cuda import Gpu
 from polyacc.runtime.outcome import Outcome
+from polyacc.runtime.placement import ReadOnlyError
 from polyacc.settings import Settings
 
 
@@ -32,40 +39,72 @@ class Dispatcher:
         self.settings = settings
         self._signatures = Signatures()
         self._warned: set[str] = set()
+        self._options: dict[tuple[Target, Gpu | None], Options] = {}
 
-    @cached_property
-    def options(self) -> Options:
-        """Found at the first call, so that defining a function leaves the driver alone."""
-        settings = self.settings
-        if settings.ordered or settings.disabled:
-            return replace(self.options_for("cpu"), ordered=True)
-        return self.options_for("cpu" if settings.target == "auto" else settings.target)
-
-    def options_for(self, target: Target, arch: str | None = None) -> Options:
+    def options_for(self, target: Target, arch: str | None = None, gpu: Gpu | None = None) -> Options:
+        """`arch` defaults to that of `gpu`, and that to the first."""
         settings = self.settings
         options = Options(
             target, exact=settings.exact, ftz=settings.ftz, tiny_tiles=settings.tiny_tiles, pins=settings.pins
         )
         if arch is None and target == "sim":
             arch = settings.arch
-        if arch is None and target == "cuda" and (gpu := cuda.find_device()):
+        if arch is None and target == "cuda" and (gpu := gpu or cuda.find_device()):
             arch = gpu.arch
         return options if arch is None else replace(options, arch=arch)
 
-    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any], options: Options | None = None) -> Call:
-        bound, examine = with_outputs(self.source.bind(args, kwargs)), self._signatures.examine
-        call = examine(bound, options or self.options)
-        if options or self.settings.target != "auto" or call.options.ordered:
-            return call
-        return targets.pick(call, lambda: examine(bound, self.options_for("cuda")), self.settings.debug)
+    def prepare(
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        target: Target | None = None,
+        arch: str | None = None,
+    ) -> Call:
+        """For the target of the settings, unless another is given."""
+        if lenders := borrow_arguments(args, kwargs, self.source.argument_names):
+            args, kwargs = lenders.args, lenders.kwargs
+        bound = self.source.bind(args, kwargs)
+        gpu = gpu_holding(bound.arrays)
+        bound = _with_outputs(bound, gpu)
+        try:
+            if target:
+                call = self._signatures.examine(bound, self.options_for(target, arch, gpu))
+            else:
+                call = self._call_for(bound, gpu)
+        except ReadOnlyError as error:
+            if lenders and lenders.has_jax_arrays:
+                raise ReadOnlyError(f"{error}: JAX's arrays are immutable, so return a new array") from None
+            raise
+        call.lenders = lenders
+        return call
 
     def run(self, call: Call, profile: Profile | None = None) -> Any:
         found: dict[str, int] = {}
+        lenders = call.lenders
         while raised := (outcome := self._outcome(call, profile)).raised:
             if raised.fault.kind != WRONG_SIZE:
                 raise exception_for(raised)
-            call = self._signatures.examine(with_outputs(resized(call.bound, raised, found)), call.options)
-        return returned_value(call.bound, outcome.results)
+            bound = _with_outputs(resized(call.bound, raised, found), call.gpu)
+            call = self._signatures.examine(bound, call.options)
+        value = returned_value(call.bound, outcome.results)
+        return map_arrays(lenders.give_back, value) if lenders else value
+
+    def _call_for(self, bound: BoundCall, gpu: Gpu | None) -> Call:
+        settings, examine = self.settings, self._signatures.examine
+        call = examine(
+            bound, self._usual_options("cpu" if settings.target == "auto" else settings.target, gpu)
+        )
+        if settings.target != "auto" or call.options.ordered:
+            return call
+        return targets.pick(call, lambda: examine(bound, self._usual_options("cuda", gpu)), settings.debug)
+
+    def _usual_options(self, target: Target, gpu: Gpu | None) -> Options:
+        """Found at a call, so that defining a function leaves the driver alone."""
+        if (target, gpu) not in self._options:
+            is_ordered = self.settings.ordered or self.settings.disabled
+            options = self.options_for("cpu" if is_ordered else target, gpu=gpu)
+            self._options[target, gpu] = replace(options, ordered=is_ordered)
+        return self._options[target, gpu]
 
     def _outcome(self, call: Call, profile: Profile | None) -> Outcome:
         instrumentation = Instrumentation.NONE
@@ -96,7 +135,7 @@ class Dispatcher:
         latest = call.geometry.latest
         if latest and latest[0] == key:
             return latest[1]
-        if call.options.target == "cuda":
+        if call.options.target == "cuda" and not call.gpu:
             cuda.open_device()
         route = routing.choose(call, lambda build: build.load(instrumentation), self.settings.debug)
         if not route.reason:
@@ -120,8 +159,21 @@ class Dispatcher:
     ) -> Outcome:
         if route.reason and call.signature.has_loop:
             self.warn(call, f"runs in order on one CPU core: {route.reason}")
-        elif call.storages and route.build.options.target != "cuda" and not call.options.ordered:
-            touched = (name for name in call.signature.usage.touched if name in call.storages)
-            if name := next((source_name(name) for name in touched if call.storages[name].on_gpu), None):
-                self.warn(call, f"runs on the CPU, so the device array `{name}` moves to the host")
+        elif call.storages and not call.options.ordered:
+            is_for_gpu = route.build.options.target == "cuda"
+            if name := next(iter(route.transfers.visitors(call.storages, is_for_gpu)), None):
+                why = (
+                    "has an array that is misaligned or not as declared" if is_for_gpu else "runs on the CPU"
+                )
+                self.warn(
+                    call, f"{why}, so the device array `{source_name(name)}` moves to the host and back"
+                )
         return execute(call, route, instrumentation, profile)
+
+
+def _with_outputs(bound: BoundCall, gpu: Gpu | None) -> BoundCall:
+    """They are device arrays if any argument is."""
+    if not bound.function.outputs:
+        return bound
+    has_device_arrays = any(isinstance(array, DeviceArray) for array in bound.arrays.values())
+    return with_outputs(bound, partial(empty_on, gpu) if has_device_arrays else np.empty)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from polyacc.codegen import ARCHITECTURES, Instrumentation
 from polyacc.compiled import Variant
 from polyacc.dispatch import routing
+from polyacc.dispatch.borrowing import borrow_arguments
 from polyacc.dispatch.calls import Call
 from polyacc.dispatch.copies import arrays_in, map_arrays, on_host
 from polyacc.dispatch.dispatcher import Dispatcher
@@ -64,8 +65,7 @@ class JitFunction:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._plain:
-            named = {name: map_arrays(on_host, value) for name, value in kwargs.items()}
-            return self._plain(*self._bound, *map_arrays(on_host, args), **named)
+            return self._run_plain(self._plain, self._bound + args, kwargs)
         dispatcher = self._dispatcher
         return dispatcher.run(dispatcher.prepare(self._bound + args, kwargs))
 
@@ -78,7 +78,7 @@ class JitFunction:
         if arch is not None and arch not in ARCHITECTURES:
             raise ValueError(f"arch must be one of {', '.join(ARCHITECTURES)}, not {arch!r}")
         dispatcher = self._dispatcher
-        call = dispatcher.prepare(self._bound + args, kwargs, dispatcher.options_for("cuda", arch))
+        call = dispatcher.prepare(self._bound + args, kwargs, "cuda", arch)
         route = routing.choose(call, lambda build: None, debug=True)
         if route.reason:
             dispatcher.warn(call, f"has no GPU kernels: {route.reason}")
@@ -130,7 +130,16 @@ class JitFunction:
         trial = self._trial(call, args, kwargs)
         return tune(dispatcher, call, self._bound, trial, budget_s, dispatcher.settings.exact)
 
+    def _run_plain(self, plain: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if lenders := borrow_arguments(args, kwargs, self.source.argument_names):
+            args, kwargs = lenders.args, lenders.kwargs
+        with on_host((*args, *kwargs.values())) as given:
+            value = plain(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
+        return map_arrays(lenders.give_back, value) if lenders else value
+
     def _trial(self, call: Call, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Trial:
+        if call.lenders:
+            args, kwargs = call.lenders.args[len(self._bound) :], call.lenders.kwargs
         if self.py_func:
             names = list(inspect.signature(self.py_func).parameters)[len(self._bound) :]
         else:

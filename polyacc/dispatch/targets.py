@@ -44,7 +44,7 @@ def _weigh(call: Call, on_gpu: Callable[[], Call], debug: bool) -> Verdict:
     resident = next((name for name in call.signature.usage.touched if name in call.storages), None)
     if resident is None and not verdict.gpu_is_faster:
         return verdict
-    gpu = cuda.find_device()
+    gpu = call.gpu or cuda.find_device()
     if gpu is None:
         return replace(verdict, reason="there is no usable GPU", gpu_s=None)
     device = device_of(gpu.arch)

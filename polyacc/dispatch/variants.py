@@ -12,7 +12,6 @@ from polyacc.compiled import Variant
 from polyacc.ir import Function
 from polyacc.ir.evaluate import Values
 from polyacc.options import Options
-from polyacc.runtime.cuda import Module, open_device
 from polyacc.runtime.executable import Executable
 
 #: For one set of argument types. The oldest goes first.
@@ -36,7 +35,7 @@ class Build:
         self.options = options
         self.same = same
         self._codes: dict[Instrumentation, Code] = {}
-        self._loaded: dict[Instrumentation, tuple[Executable, Module | None]] = {}
+        self._loaded: dict[Instrumentation, Executable] = {}
 
     def code(self, instrumentation: Instrumentation) -> Code:
         with compiler_lock:
@@ -46,26 +45,14 @@ class Build:
                 )
             return self._codes[instrumentation]
 
-    def load(self, instrumentation: Instrumentation) -> tuple[Executable, Module | None]:
-        """The module holds the kernels of the `cuda` target."""
+    def load(self, instrumentation: Instrumentation) -> Executable:
         if self.options.target != "sim":
             instrumentation = Instrumentation.NONE
         if instrumentation not in self._loaded:
             with compiler_lock:
                 if instrumentation not in self._loaded:
-                    code = self.code(instrumentation)
-                    module = _load_kernels(code) if code.target == "cuda" else None
-                    self._loaded[instrumentation] = Executable(code), module
+                    self._loaded[instrumentation] = Executable(self.code(instrumentation))
         return self._loaded[instrumentation]
-
-
-def _load_kernels(code: Code) -> Module:
-    gpu = open_device()
-    module = gpu.load(code.ptx, [kernel.name for kernel in code.kernels])
-    for kernel, function in zip(code.kernels, module.functions, strict=True):
-        if kernel.dynamic_shared_bytes:
-            gpu.allow_shared_memory(function, kernel.dynamic_shared_bytes)
-    return module
 
 
 class Variants:

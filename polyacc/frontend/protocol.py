@@ -28,6 +28,8 @@ class BoundCall:
     objects: Mapping[str, Any] = field(default_factory=dict)
     #: The values of `function.sizes` in the latest call that returned, from which `scalars` has its guesses.
     sizes: dict[str, int] = field(default_factory=dict)
+    #: Says whether all else that `function` was made from, such as globals, still holds. None if it must.
+    unchanged: Callable[[], bool] | None = None
 
 
 class Source(Protocol):
@@ -35,6 +37,12 @@ class Source(Protocol):
 
     @property
     def name(self) -> str: ...
+
+    def argument_names(self) -> Sequence[str]:
+        """What an argument `a` feeds in the IR is called `a`, or `a.` and the name of a part."""
+
+    def in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        """An argument for each of those names. Raises TypeError."""
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
         """Raises CompileError for the source; TypeError, ValueError or OverflowError, naming an argument."""

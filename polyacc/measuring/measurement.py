@@ -115,7 +115,13 @@ def measure(
         yield (found := _with_resources(found, code.ptx, code.arch))
     if target != "sim" and first.run_s < LONG_RUN_S:
         inputs = fresh_copies(arguments, written, lambda array: copy_to(array, gpu)) if gpu else on_host
-        found = replace(found, time=time_runs(lambda given: function(**given), inputs, seconds))
+
+        def run(given: Arguments) -> None:
+            function(**given)
+            if gpu:
+                gpu.synchronize()
+
+        found = replace(found, time=time_runs(run, inputs, seconds))
     yield found
 
 

@@ -2,65 +2,35 @@
 
 from __future__ import annotations
 
-import threading
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from polyacc.runtime import cuda, dlpack
 from polyacc.runtime.cuda import Gpu
-from polyacc.runtime.memory import Allocation
-from polyacc.runtime.views import View, address_of, aligned_bytes, native
+from polyacc.runtime.dlpack import DeviceType
+from polyacc.runtime.storage import Storage
+from polyacc.runtime.streams import STREAM
+from polyacc.runtime.views import View, native
 
-
-class Storage:
-    """The bytes of a device array and of its views. They move to wherever a call needs them."""
-
-    def __init__(self, size: int) -> None:
-        #: Holds the bytes while the GPU does not. Either way, views of it describe the arrays' geometry.
-        self.host = aligned_bytes(size)
-        self.on_gpu: tuple[Gpu, Allocation] | None = None
-        self._moving = threading.Lock()
-
-    def move_to(self, gpu: Gpu | None) -> tuple[Allocation | None, int]:
-        """Moves to the host for None. Gives the GPU's buffer, if any, and the number of bytes copied."""
-        with self._moving:
-            if gpu and self.on_gpu:
-                return self.on_gpu[1], 0
-            if gpu:
-                buffer = gpu.allocate(self.host.size)
-                gpu.upload(buffer, self.host)
-                self.on_gpu = gpu, buffer
-                return buffer, buffer.size
-            if self.on_gpu:
-                self.on_gpu[0].download(self.host, self.on_gpu[1])
-                self.on_gpu = None
-                return None, self.host.size
-            return None, 0
-
-    def read(self) -> View:
-        """A copy of the bytes."""
-        on_gpu = self.on_gpu
-        if on_gpu is None:
-            return self.host.copy()
-        contents = np.empty_like(self.host)
-        on_gpu[0].download(contents, on_gpu[1])
-        return contents
-
-    def offset_of(self, view: View) -> int:
-        return address_of(view) - address_of(self.host) if view.size else 0
+#: For these values of DLPack's `stream` nothing has to wait: polyacc's own stream, and "do not order".
+_UNORDERED = (None, STREAM, -1)
 
 
 class DeviceArray:
     """What `polyacc.to_device` makes. Compiled functions use it without a copy; `numpy` reads it."""
 
     __polyacc_device_array__ = True
-    __slots__ = ("__weakref__", "geometry", "storage")
+    __slots__ = ("__weakref__", "address", "geometry", "storage")
 
     def __init__(self, storage: Storage, geometry: View) -> None:
         self.storage = storage
-        #: A view of `storage.host`, so its elements are stale while the GPU has the bytes.
+        #: A view of `storage.host`, so its elements mean nothing if a GPU has the bytes.
         self.geometry = geometry
+        #: Of element 0, where the bytes are.
+        self.address = storage.address + storage.offset_of(geometry)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -97,7 +67,7 @@ class DeviceArray:
         """The same memory in another shape."""
         reshaped = self.geometry.reshape(*shape)
         if self.size and not np.may_share_memory(reshaped, self.geometry):
-            raise ValueError(f"this field of a device array cannot take the shape {reshaped.shape} in place")
+            raise ValueError(f"this device array cannot take the shape {reshaped.shape} without a copy")
         return DeviceArray(self.storage, reshaped)
 
     def view(self, dtype: DTypeLike) -> DeviceArray:
@@ -116,33 +86,82 @@ class DeviceArray:
 
     def over(self, contents: View) -> View:
         """This view of `contents`, which is a copy of the storage's bytes."""
-        return np.ndarray(
-            self.shape, self.dtype, contents, self.storage.offset_of(self.geometry), self.strides
-        )
+        offset = self.address - self.storage.address
+        return np.ndarray(self.shape, self.dtype, contents, offset, self.strides)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> View:
         if copy is False:
             raise ValueError("a device array cannot become a NumPy array without a copy")
         return np.asarray(self.numpy(), dtype)
 
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.storage.gpu is None:
+            raise AttributeError("this device array has no __cuda_array_interface__: it lies on the host")
+        self.storage.share()
+        own = self.geometry.__array_interface__
+        return {
+            **{key: own[key] for key in ("shape", "strides", "typestr", "descr")},
+            "data": (self.address if self.size else 0, not self.geometry.flags.writeable),
+            "stream": STREAM,
+            "version": 3,
+        }
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        gpu = self.storage.gpu
+        return (DeviceType.CUDA, gpu.ordinal) if gpu else (DeviceType.CPU, 0)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        array, gpu = self, self.storage.gpu
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            if copy is False or dl_device[0] != DeviceType.CPU:
+                raise BufferError("a device array can leave its device only as a copy, for the host")
+            gpu, copy = None, True
+        if copy:
+            array = copy_to(self.numpy(), gpu)
+        if stream not in _UNORDERED:
+            if gpu is None or stream is None or stream < STREAM:
+                raise ValueError(f"{stream} is not a stream of this array's device")
+            with gpu.current():
+                gpu.streams.order(STREAM, stream)
+        if stream not in (None, STREAM):
+            array.storage.share()
+        is_versioned = max_version is not None and max_version[0] >= dlpack.VERSION[0]
+        address, device = array.address if array.size else 0, array.__dlpack_device__()
+        return dlpack.export(array.geometry, address, device, array.storage, is_versioned, bool(copy))
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Copied field by field, `geometry` would no longer be a view of the storage.
-        return copy_to, (self.numpy(), None)
+        gpu = self.storage.gpu
+        return _unpickle, (self.numpy(), gpu.ordinal if gpu else None)
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype})"
 
 
+def empty_on(gpu: Gpu | None, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+    """In C order, and in the host's memory for None."""
+    storage = Storage.allocate(math.prod(shape) * dtype.itemsize, gpu)
+    return DeviceArray(storage, np.ndarray(shape, dtype, storage.host))
+
+
 def copy_to(array: View, gpu: Gpu | None) -> DeviceArray:
     """A copy in C order and native byte order, in the host's memory for None."""
-    dtype = native(array.dtype)
-    storage = Storage(array.nbytes)
-    geometry: View = np.ndarray(array.shape, dtype, storage.host)
-    if gpu and array.flags.c_contiguous and dtype == array.dtype:
-        buffer = gpu.allocate(array.nbytes)
-        gpu.upload(buffer, array)
-        storage.on_gpu = gpu, buffer
+    copy = empty_on(gpu, array.shape, native(array.dtype))
+    if gpu:
+        copy.storage.upload(np.asarray(array, copy.dtype, order="C"))
     else:
-        np.copyto(geometry, array)
-        storage.move_to(gpu)
-    return DeviceArray(storage, geometry)
+        np.copyto(copy.geometry, array)
+    return copy
+
+
+def _unpickle(array: View, ordinal: int | None) -> DeviceArray:
+    """On the GPU of that number, if this process has one."""
+    return copy_to(array, None if ordinal is None else cuda.find_device(ordinal))

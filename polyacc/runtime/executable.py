@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,8 +13,10 @@ from polyacc.codegen.abi import Request, Status
 from polyacc.codegen.cpu import entry_name
 from polyacc.ir.program import MAX_BLOCK, MAX_GRID
 from polyacc.runtime import native, pool
+from polyacc.runtime.cuda import Gpu, Module
 from polyacc.runtime.outcome import Buffer, Device, KernelError, Outcome, Raised, RecordedLaunch
 from polyacc.runtime.packing import Packing
+from polyacc.runtime.session import Session
 
 _Call, _Launch = native.structure(abi.CALL), native.structure(abi.LAUNCH)
 # A Python function type: `enter` gives up the GIL itself, and ctypes raises the exception that it leaves.
@@ -32,6 +35,8 @@ class Executable:
 
     def __init__(self, code: Code) -> None:
         self.code = code
+        self._modules: dict[Gpu, Module] = {}
+        self._loading = threading.Lock()
         core = native.core()
         self._enter = _Enter(core["enter"])
         self._arguments, self._results = Packing(code.parameters), Packing(code.results)
@@ -49,6 +54,13 @@ class Executable:
             self._device = native.load(code.device_llvm, names, imports, tuned)
             self._kernels = _addresses([self._device[name] for name in names])
             self._blank_call.kernels = ctypes.addressof(self._kernels)
+
+    def session_on(self, gpu: Gpu) -> Session:
+        """For one run of code for `cuda`. The kernels are loaded into each GPU when it first needs them."""
+        if gpu not in self._modules:
+            with self._loading:
+                self._modules[gpu] = self._modules.get(gpu) or _load_kernels(self.code, gpu)
+        return Session(gpu, self._modules[gpu])
 
     def run(
         self,
@@ -107,6 +119,14 @@ class Executable:
         if device is not None:
             raise device.launch_error(status, kernel.name)
         raise MemoryError(f"not enough memory to run kernel {kernel.name}")
+
+
+def _load_kernels(code: Code, gpu: Gpu) -> Module:
+    module = gpu.load(code.ptx, [kernel.name for kernel in code.kernels])
+    for kernel, function in zip(code.kernels, module.functions, strict=True):
+        if kernel.dynamic_shared_bytes:
+            gpu.allow_shared_memory(function, kernel.dynamic_shared_bytes)
+    return module
 
 
 def _recorded(device: Device, code: Code, launch: Any) -> RecordedLaunch:

@@ -18,6 +18,10 @@ from polyacc.runtime.views import View, address_of, bounds, connected, overlaps_
 Strides = tuple[int, ...]
 
 
+class ReadOnlyError(ValueError):
+    """The function writes to an array that must not be written."""
+
+
 @dataclass(frozen=True, slots=True)
 class Usage:
     """What a function does with its array parameters."""
@@ -146,7 +150,7 @@ def _argument(usage: Usage, array: Array, view: View, values: Values) -> _Argume
     )
     argument = _Argument(array, view, array.name in usage.written, declared)
     if argument.written and view.size and not view.flags.writeable:
-        raise ValueError(f"{usage.function.name}() writes to {argument.label}, which is read-only")
+        raise ReadOnlyError(f"{usage.function.name}() writes to {argument.label}, which is read-only")
     return argument
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,11 +12,12 @@ import numpy as np
 from polyacc.compiled import Variant
 from polyacc.ir import Array
 from polyacc.ir.evaluate import Values, evaluate
-from polyacc.runtime.arrays import Storage
 from polyacc.runtime.cuda import Gpu
 from polyacc.runtime.memory import Allocation, Memory
 from polyacc.runtime.outcome import Buffer
 from polyacc.runtime.placement import Packing, Placement, Slot
+from polyacc.runtime.storage import Storage, visit_host
+from polyacc.runtime.streams import Lent
 from polyacc.runtime.views import View, address_of, aligned_bytes, bounds, native
 
 
@@ -34,6 +36,13 @@ class TransferPlan:
     moves: tuple[Move, ...]
     #: A null address for each array parameter that the program does not touch.
     untouched: Mapping[str, int]
+    written: Collection[str] = ()
+
+    def visitors(self, storages: Mapping[str, Storage], is_for_gpu: bool) -> dict[str, Storage]:
+        """The arrays that lie on a GPU and are needed on the host, to be used or packed there."""
+        packed = (slot.name for move in self.moves for slot in move.packing.slots)
+        names = (*packed, *(() if is_for_gpu else self.in_place))
+        return {name: storages[name] for name in names if name in storages and storages[name].gpu}
 
 
 def plan_transfers(
@@ -53,19 +62,19 @@ def plan_transfers(
     placed = {*placement.in_place, *(slot.name for move in moves for slot in move.packing.slots)}
     arrays = (item.name for item in variant.program.parameters if isinstance(item, Array))
     untouched = {name: 0 for name in arrays if name not in placed}
-    return TransferPlan(placement.in_place, saved, tuple(moves), untouched)
+    return TransferPlan(placement.in_place, saved, tuple(moves), untouched, written)
 
 
 class Stage:
     """The arrays of one run. The arguments change only through those in place, and at `commit`."""
 
-    __slots__ = ("_held", "_memory", "_packed", "_undo", "_views", "addresses", "bytes_moved")
-
     def __init__(self, views: Mapping[str, View], memory: Memory | None) -> None:
         """`memory` is None where the code runs in the caller's."""
         self._views = views
         self._memory = memory
-        self._held: list[Allocation] = []
+        self._ending: ExitStack | None = None
+        #: Those on a visit to the host that the run may change.
+        self._changed: list[Storage] = []
         self._undo: list[Callable[[], None]] = []
         self._packed: list[tuple[Move, Allocation | View]] = []
         #: Of element 0 of each array that the program touches.
@@ -74,7 +83,7 @@ class Stage:
         self.bytes_moved = 0
 
     def load(self, plan: TransferPlan, storages: Mapping[str, Storage], gpu: Gpu | None) -> None:
-        """`storages` has the device arrays. They are brought to `gpu` where they are used in place."""
+        """`storages` has the device arrays. `gpu` runs the code, and its context is current."""
         views = self._views
         for name in plan.in_place:
             self.addresses[name] = address_of(views[name])
@@ -96,6 +105,9 @@ class Stage:
                 self._download(self._views[move.copy_out[0].name], working)
             else:
                 self._unpack(move.copy_out, self._download(aligned_bytes(working.size), working))
+        for storage in self._changed:
+            storage.upload(storage.host)
+            self.bytes_moved += storage.host.size
 
     def roll_back(self) -> None:
         for undo in self._undo:
@@ -103,7 +115,9 @@ class Stage:
 
     def close(self) -> None:
         """Frees the buffers now, since a traceback may keep this object for long."""
-        del self._held[:], self._undo[:], self._packed[:]
+        del self._undo[:], self._packed[:]
+        if self._ending:
+            self._ending.close()
 
     def buffers(self) -> dict[str, Buffer]:
         """The memory of each array, for the simulator's checks."""
@@ -117,19 +131,22 @@ class Stage:
         return buffers
 
     def _gather(self, plan: TransferPlan, storages: Mapping[str, Storage], gpu: Gpu | None) -> None:
-        packed = {slot.name for move in plan.moves for slot in move.packing.slots}
-        for name, storage in storages.items():
-            if name not in packed and name not in plan.in_place:
-                continue
-            buffer, moved = storage.move_to(None if name in packed else gpu)
-            self.bytes_moved += moved
-            if gpu and buffer:
-                self._held.append(buffer)
-                self.addresses[name] = buffer.address + storage.offset_of(self._views[name])
-                if name in plan.saved:
-                    snapshot = gpu.allocate(buffer.size)
-                    gpu.copy(snapshot, buffer)
-                    self._undo.append(partial(gpu.copy, buffer, snapshot))
+        ending = self._ending = ExitStack()
+        visitors = plan.visitors(storages, is_for_gpu=gpu is not None)
+        ending.enter_context(visit_host({*visitors.values()}))
+        self.bytes_moved += sum(storage.host.size for storage in {*visitors.values()})
+        self._changed += {storage for name, storage in visitors.items() if name in plan.written}
+        if gpu is None:
+            return
+        loans: list[Lent] = [loan for name in plan.in_place for loan in storages[name].loans]
+        gpu.streams.take_over(loans)
+        ending.callback(gpu.streams.hand_back, loans)
+        for name in plan.in_place:
+            self.addresses[name] = storages[name].address + storages[name].offset_of(self._views[name])
+        for buffer in filter(None, {storages[name].buffer for name in plan.saved}):
+            snapshot = gpu.allocate(buffer.size)
+            gpu.copy(snapshot, buffer)
+            self._undo.append(partial(gpu.copy, buffer, snapshot))
 
     def _pack(self, move: Move) -> None:
         packing, memory = move.packing, self._memory

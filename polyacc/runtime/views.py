@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 from collections.abc import Callable, Iterable, Sequence
+from types import SimpleNamespace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -35,6 +37,32 @@ def aligned_bytes(size: int) -> View:
     raw = np.empty(size + BUFFER_ALIGNMENT, np.uint8)
     start = -address_of(raw) % BUFFER_ALIGNMENT
     return raw[start : start + size]
+
+
+def aligned_like(address: int, size: int) -> View:
+    """Fresh memory that is aligned as `address` is."""
+    skew = address % BUFFER_ALIGNMENT
+    return aligned_bytes(skew + size)[skew:]
+
+
+def bytes_at(address: int, size: int, owner: object) -> View:
+    """Memory that lives as long as `owner`, which the array keeps."""
+    if not size:
+        return aligned_bytes(0)
+    interface = {"version": 3, "data": (address, False), "shape": (size,), "typestr": "|u1"}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+
+
+def bfloat16() -> np.dtype[Any]:
+    import ml_dtypes  # slow, and seldom needed
+
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
+
+
+def dense_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    """Those of C order."""
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def native(dtype: np.dtype[Any]) -> np.dtype[Any]:

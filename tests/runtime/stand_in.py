@@ -28,7 +28,9 @@ _LAUNCH_KERNEL = ctypes.CFUNCTYPE(
     ctypes.c_void_p,
     ctypes.POINTER(ctypes.c_size_t),
 )
+#: That of device 0. The others' follow.
 _CONTEXT = 0xC0
+DEVICES = 2
 MULTIPROCESSORS, BLOCKS_A_MULTIPROCESSOR = 3, 2
 
 
@@ -40,6 +42,7 @@ class Launch:
     stream: int
     parameters: bytes
     shared_bytes: int = 0
+    device: int = 0
 
 
 class Refusal(Exception):
@@ -48,14 +51,14 @@ class Refusal(Exception):
 
 def request(method):
     """Gives a method the bindings' form of result: the status, then the outputs."""
-    needs_context = not re.match("cu(Init|Device|Driver|CtxSet|GetProc)", method.__name__)
+    needs_context = not re.match("cu(Init|Device|Driver|Ctx[GS]et|GetProc|Pointer)", method.__name__)
 
     @functools.wraps(method)
     def call(self, *args):
         self.requests.append(method.__name__)
         if method.__name__ in self.failures and self.requests.count(method.__name__) > self.successes_first:
             return self.failures.pop(method.__name__), None
-        if needs_context and getattr(self.thread, "context", None) != _CONTEXT:
+        if needs_context and self.device is None:
             return Status.CUDA_ERROR_INVALID_CONTEXT, None
         try:
             output = method(self, *args)
@@ -71,6 +74,7 @@ class StandInDriver:
     CUjit_option = driver.CUjit_option
     CUfunction_attribute = driver.CUfunction_attribute
     CUdevice_attribute = driver.CUdevice_attribute
+    CUpointer_attribute = driver.CUpointer_attribute
     CUDA_KERNEL_NODE_PARAMS = driver.CUDA_KERNEL_NODE_PARAMS
 
     def __init__(self, capability=(9, 0), capacity=1 << 24):
@@ -84,6 +88,13 @@ class StandInDriver:
         self.successes_first = 0
         self.eager = False
         self.blocks = {}
+        #: The ordinal of each block and kernel, by its address or handle.
+        self.owners = {}
+        #: For each stream: the streams that it waits for, and how many launches there were by then.
+        self.waits = {}
+        #: While it is clear, the GPU's work does not end, as far as events tell.
+        self.finishes = threading.Event()
+        self.finishes.set()
         self.pinned = {}
         #: For each event, how many copies had been queued when it was recorded.
         self.events = {}
@@ -98,8 +109,15 @@ class StandInDriver:
         self.bytes_in = self.bytes_out = 0
         self._handles = itertools.count(1)
         self._kernels = {}
+        self._recorded = {}
         self._shared_limits = {}
         self._launch_kernel = _LAUNCH_KERNEL(lambda *args: int(self.cuLaunchKernel(*args)[0]))
+
+    @property
+    def device(self):
+        """The one whose context is current in this thread."""
+        context = getattr(self.thread, "context", 0)
+        return context - _CONTEXT if context else None
 
     @request
     def cuInit(self, flags):
@@ -107,6 +125,8 @@ class StandInDriver:
 
     @request
     def cuDeviceGet(self, ordinal):
+        if not 0 <= ordinal < DEVICES:
+            raise Refusal(Status.CUDA_ERROR_INVALID_DEVICE)
         return driver.CUdevice(ordinal)
 
     @request
@@ -142,7 +162,24 @@ class StandInDriver:
 
     @request
     def cuDevicePrimaryCtxRetain(self, device):
-        return driver.CUcontext(_CONTEXT)
+        return driver.CUcontext(_CONTEXT + int(device))
+
+    @request
+    def cuCtxGetCurrent(self):
+        return driver.CUcontext(getattr(self.thread, "context", 0))
+
+    @request
+    def cuCtxSynchronize(self):
+        self._advance()
+
+    @request
+    def cuPointerGetAttribute(self, attribute, address):
+        assert attribute.name == "CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL"
+        return self.owners[max(start for start in self.blocks if start <= self._inside(address, 0))]
+
+    @request
+    def cuStreamWaitEvent(self, stream, event, flags):
+        self.waits.setdefault(stream, []).append(self._recorded[int(event)])
 
     @request
     def cuCtxSetCurrent(self, context):
@@ -166,6 +203,7 @@ class StandInDriver:
         block = aligned_bytes(size)
         block.fill(0xFF)
         self.blocks[address_of(block)] = block
+        self.owners[address_of(block)] = self.device
         return driver.CUdeviceptr(address_of(block))
 
     @request
@@ -209,7 +247,7 @@ class StandInDriver:
 
     @request
     def cuEventCreate(self, flags):
-        assert flags == driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
+        assert flags & driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
         handle = next(self._handles)
         self.events[handle] = 0
         return driver.CUevent(handle)
@@ -221,9 +259,11 @@ class StandInDriver:
     @request
     def cuEventRecord(self, event, stream):
         self.events[int(event)] = len(self.queued)
+        self._recorded[int(event)] = stream, len(self.launches)
 
     @request
     def cuEventSynchronize(self, event):
+        self.finishes.wait()
         self._advance(leave=len(self.queued) - self.events[int(event)])
 
     @request
@@ -247,6 +287,7 @@ class StandInDriver:
             raise Refusal(Status.CUDA_ERROR_NOT_FOUND)
         handle = next(self._handles)
         self._kernels[handle] = name.decode()
+        self.owners[handle] = self.device
         return driver.CUfunction(handle)
 
     @request
@@ -261,9 +302,10 @@ class StandInDriver:
         if by_pointer or extra[0:5:2] != keys or 0 in sizes or shared > self._shared_limit(function):
             raise Refusal(Status.CUDA_ERROR_INVALID_VALUE)
         parameters = ctypes.string_at(extra[1], ctypes.c_size_t.from_address(extra[3]).value)
-        self.launches.append(
-            Launch(self._kernels[function], tuple(sizes[:3]), tuple(sizes[3:]), stream, parameters, shared)
-        )
+        if self.owners[function] != self.device:
+            raise Refusal(Status.CUDA_ERROR_INVALID_HANDLE)
+        name, grid, block = self._kernels[function], tuple(sizes[:3]), tuple(sizes[3:])
+        self.launches.append(Launch(name, grid, block, stream, parameters, shared, self.device))
 
     @request
     def cuGraphCreate(self, flags):

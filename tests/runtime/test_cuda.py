@@ -9,6 +9,7 @@ import pytest
 
 import polyacc
 from polyacc.runtime import cuda, pinned
+from polyacc.runtime.streams import STREAM
 from tests.contraction.kernels import product
 from tests.runtime.stand_in import StandInDriver, Status, driver
 
@@ -135,10 +136,10 @@ def test_a_call_copies_what_it_needs_once_and_launches_on_it(stand_in):
     assert (profile.target, profile.launches) == ("cuda", 1)
     assert (stand_in.bytes_in, stand_in.bytes_out) == (x.nbytes, out.nbytes)
     (launch,) = stand_in.launches
-    assert launch.stream == cuda.STREAM
+    assert launch.stream == STREAM
     assert np.float64(2.5).tobytes() in launch.parameters
     assert all(np.uint64(address).tobytes() in launch.parameters for address in stand_in.blocks)
-    work = [name for name in stand_in.requests if name != "cuCtxSetCurrent"]
+    work = [name for name in stand_in.requests if not name.endswith("Current")]
     assert work[-3:] == ["cuLaunchKernel", "cuStreamSynchronize", "cuMemcpyDtoH"]
 
 
@@ -213,17 +214,15 @@ def test_a_device_array_visits_the_host_for_ordered_code_and_returns(gpu):
     a, want = polyacc.to_device(np.arange(50)), np.arange(50)
     running_total(want)
     with pytest.warns(polyacc.PerformanceWarning, match="runs in order"):
-        assert polyacc.jit(running_total).profile(a).transfer_bytes == a.nbytes
-    assert a.storage.on_gpu is None
-    polyacc.jit(scale)(2, a, polyacc.to_device(np.arange(50)))
-    assert a.storage.on_gpu is not None
+        assert polyacc.jit(running_total).profile(a).transfer_bytes == 2 * a.nbytes
+    assert a.storage.gpu is gpu
     assert (a.numpy() == want).all()
 
 
 def test_the_cpu_target_says_that_it_fetches_a_device_array(gpu):
     x, out = polyacc.to_device(np.ones(100)), np.zeros(100)
     with pytest.warns(polyacc.PerformanceWarning, match="the device array `x` moves to the host"):
-        polyacc.jit(scale, target="cpu")(2.0, x, out)
+        assert polyacc.jit(scale, target="cpu").profile(2.0, x, out).transfer_bytes == x.nbytes
     assert (out == 2).all()
 
 
@@ -249,6 +248,6 @@ def test_a_cooperative_grid_is_cut_to_what_the_gpu_runs_at_once(stand_in):
 
     polyacc.jit(reverse, target="cuda")(np.ones(50_000), np.ones(50_000), 20)
     (launch,) = stand_in.launches
-    assert (launch.grid, launch.block, launch.stream) == ((6, 1, 1), (32, 32, 1), cuda.STREAM)
+    assert (launch.grid, launch.block, launch.stream) == ((6, 1, 1), (32, 32, 1), STREAM)
     assert int.from_bytes(launch.parameters, "little") in stand_in.blocks
     assert stand_in.requests.count("cuLaunchCooperativeKernel") == 1

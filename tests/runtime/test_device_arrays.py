@@ -43,12 +43,10 @@ def test_shares_nothing_with_the_host_or_with_copies():
     assert all((other.numpy() == 1).all() for other in copies)
 
 
-def test_stays_on_the_device_between_calls(target):
-    function = polyacc.jit(add, target=target)
+def test_stays_on_the_device_between_calls(target, monkeypatch):
+    monkeypatch.setenv("POLYACC_TARGET", target)
+    function = polyacc.jit(add)
     x, total = polyacc.to_device(np.arange(100.0)), polyacc.to_device(np.zeros(100))
-    if target != "cuda":
-        for array in (x, total):
-            array.storage.move_to(None)
     assert [function.profile(x, total).transfer_bytes for _ in range(3)] == [0, 0, 0]
     assert (total.numpy() == 3 * np.arange(100)).all()
 

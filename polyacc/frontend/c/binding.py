@@ -156,14 +156,12 @@ def views_of(parameter: Parameter, argument: Any, scalars: Values) -> dict[str, 
     name, element = parameter.name, innermost(parameter.type)
     if isinstance(argument, np.ndarray):
         argument = np.asarray(argument)  # a subclass may reshape in ways of its own
-        if not argument.flags.c_contiguous:
-            raise ValueError(
-                f"argument `{name}` must be C-contiguous; np.ascontiguousarray makes a copy that is"
-            )
     elif not getattr(argument, "__polyacc_device_array__", False):
         raise TypeError(
             f"argument `{name}` must be a NumPy array or a device array, not {_describe(argument)}"
         )
+    if not getattr(argument, "geometry", argument).flags.c_contiguous:
+        raise ValueError(f"argument `{name}` must be C-contiguous; np.ascontiguousarray makes a copy that is")
     declared = declared_shape(parameter.type, scalars)
     if isinstance(element, Type):
         return {name: _rows(name, _numbers(name, element, argument), declared, parameter.rank == 1)}

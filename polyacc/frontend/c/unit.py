@@ -140,6 +140,15 @@ class CSource:
         """Whether it is made of loops that are no function in the file."""
         return "fragment" in self.unit.definitions.functions[self.name].flags
 
+    def argument_names(self) -> Sequence[str]:
+        return [parameter.name for parameter in self.parameters]
+
+    def in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        if not kwargs and len(args) == len(self._usual.parameters):
+            return args
+        given = self._match(args, kwargs)
+        return [given[name] for name in self.argument_names()]
+
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
         translation, given = self._usual, self._match(args, kwargs)
         if any(self._overlap(given, *pair) for pair in translation.assumed_apart):
@@ -155,7 +164,7 @@ class CSource:
         return BoundCall(translation.function, scalars, arrays)
 
     def _match(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        names = [parameter.name for parameter in self.parameters]
+        names = self.argument_names()
         if len(args) > len(names):
             raise TypeError(f"{self.name}({', '.join(names)}) takes {len(names)} arguments, not {len(args)}")
         given = dict(zip(names, args, strict=False))

@@ -56,10 +56,18 @@ class PythonSource:
     def reference(self) -> Callable[..., Any]:
         return self._function
 
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
+    def argument_names(self) -> Sequence[str]:
+        code = self._function.__code__
+        return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+
+    def in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         code = self._function.__code__
         if kwargs or len(args) != code.co_argcount or code.co_kwonlyargcount:
-            args = self._in_order(args, kwargs)
+            return self._completed(args, kwargs)
+        return args
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
+        code, args = self._function.__code__, self.in_order(args, kwargs)
         # This runs at every call, so the commonest argument takes no call of its own.
         key = tuple(
             [(one.dtype, one.ndim) if type(one) is np.ndarray else signature_of(one, code) for one in args]
@@ -72,14 +80,15 @@ class PythonSource:
             scalars[name] = convert(get(args))
         for name, get in entry.arrays:
             arrays[name] = get(args)
-        return BoundCall(translation.function, scalars, arrays, translation.objects, entry.sizes)
+        unchanged = translation.surroundings.unchanged
+        return BoundCall(translation.function, scalars, arrays, translation.objects, entry.sizes, unchanged)
 
-    def _in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+    def _completed(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """An argument for each parameter. `inspect` is slow, so it only words the errors."""
         function = self._function
         code = function.__code__
         count, defaults = code.co_argcount, function.__defaults__ or ()
-        names = code.co_varnames[: count + code.co_kwonlyargcount]
+        names = self.argument_names()
         fallback = dict(zip(reversed(names[:count]), reversed(defaults), strict=False)) | (
             function.__kwdefaults__ or {}
         )
