@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from polyacc.runtime.arrays import DeviceArray
-from polyacc.runtime.storage import visit_host
-from polyacc.runtime.views import View, address_of, aligned_like, bounds, connected
+from polyacc.runtime.storage import Storage, visit_host
+from polyacc.runtime.views import View, address_of, aligned_like, bounds, bytes_at, connected
 
 _Test = Callable[[Any], bool]
 
@@ -62,6 +62,27 @@ def copy_arguments(arguments: Sequence[Any]) -> list[Any]:
     for group in connected(views, lambda a, b: np.may_share_memory(views[a], views[b])):
         copies.update(zip(group, _copy_together([views[key] for key in group]), strict=True))
     return list(map_arrays(lambda array: copies[id(array)], given))
+
+
+@contextlib.contextmanager
+def placed_like(originals: Sequence[Any], copies: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+    """Meanwhile the copies of device arrays are device arrays too, each where its original is."""
+    pairs = zip(arrays_in(tuple(originals)), arrays_in(tuple(copies)), strict=True)
+    groups: dict[Storage, list[View]] = {}
+    for (_, original), (_, copy) in pairs:
+        if isinstance(original, DeviceArray):
+            groups.setdefault(original.storage, []).append(copy)
+    placed = {}
+    for home, views in groups.items():
+        start, end = bounds(views)
+        host = bytes_at(start, end - start if any(view.size for view in views) else 0, views)
+        storage = Storage(host, home.gpu, home.gpu.allocate(host.size) if home.gpu else None)
+        if storage.gpu:
+            storage.upload(host)
+        placed |= {id(view): DeviceArray(storage, view) for view in views}
+    yield map_arrays(lambda copy: placed.get(id(copy), copy), tuple(copies))
+    for storage in {array.storage for array in placed.values() if array.storage.gpu}:
+        storage.download(storage.host)
 
 
 def _copy_together(views: Sequence[View]) -> Iterator[View]:

@@ -168,10 +168,12 @@ class JitFunction:
 def _state(call: Call, arguments: tuple[Any, ...]) -> dict[str, View]:
     """The host arrays that the call writes, some of which it may reach other than as arguments."""
     passed = {array.storage for _, array in arrays_in(arguments) if isinstance(array, DeviceArray)}
-    for name, storage in call.storages.items():
-        if storage not in passed:
+    on_device = {name: each for name, each in call.bound.arrays.items() if isinstance(each, DeviceArray)}
+    outputs = {array.name for array in call.function.outputs}
+    for name, array in on_device.items():
+        if array.storage not in passed and name not in outputs:
             raise TypeError(f"cannot copy the device array `{source_name(name)}`: pass it as an argument")
-    written = call.signature.usage.written - call.storages.keys()
+    written = call.signature.usage.written - on_device.keys()
     return {source_name(name): view for name, view in call.views.items() if name in written}
 
 

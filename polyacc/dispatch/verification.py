@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from polyacc.dispatch.copies import arrays_in, copy_arguments
+from polyacc.dispatch.copies import arrays_in, copy_arguments, map_arrays, placed_like
 from polyacc.errors import CompileError, PerformanceWarning
 from polyacc.runtime.cuda import CudaError
 from polyacc.runtime.outcome import KernelError
@@ -58,7 +58,7 @@ class Trial:
 def compare_runs(ours: Contender, reference: Contender, trial: Trial, exact: bool) -> Agreement:
     """Raises Mismatch at the first difference."""
     got, got_error = observe(ours.function, trial)
-    want, want_error = observe(reference.function, trial)
+    want, want_error = observe(reference.function, trial, on_host=True)
     if got_error or want_error:
         if want_error and isinstance(got_error, type(want_error)):
             return Agreement(ours.name, reference.name, 0.0, type(want_error).__name__)
@@ -82,16 +82,22 @@ def _tolerance(want: Mapping[str, Any], trial: Trial, exact: bool) -> float:
     return 0.0 if exact else tolerance_for([*want.values(), *trial.args, *trial.kwargs.values()])
 
 
-def observe(function: Callable[..., Any], trial: Trial) -> tuple[dict[str, Any], Exception | None]:
-    """Every array after a run and its result, by name, or else what it raised."""
-    copies = copy_arguments([*trial.args, *trial.kwargs.values()])
-    args, kwargs = copies[: len(trial.args)], dict(zip(trial.kwargs, copies[len(trial.args) :], strict=True))
+def observe(
+    function: Callable[..., Any], trial: Trial, on_host: bool = False
+) -> tuple[dict[str, Any], Exception | None]:
+    """Every array after a run and its result, by name, or else what it raised.
+
+    With `on_host`, the copies of device arrays are NumPy's.
+    """
+    originals, count = [*trial.args, *trial.kwargs.values()], len(trial.args)
+    copies = copy_arguments(originals)
     before = {name: view.copy() for name, view in trial.state.items()}
     try:
-        with np.errstate(all="ignore"):
-            result = function(*args, **kwargs)
+        with np.errstate(all="ignore"), placed_like(copies if on_host else originals, copies) as given:
+            result = function(*given[:count], **dict(zip(trial.kwargs, given[count:], strict=True)))
+        result = map_arrays(np.asarray, result)
         seen = {name: view.copy() for name, view in trial.state.items()}
-        for label, copy in zip([*trial.labels, *kwargs], copies, strict=True):
+        for label, copy in zip([*trial.labels, *trial.kwargs], copies, strict=True):
             seen.update(arrays_in(copy, label))
         return {**seen, "the result": result}, None
     except _NOT_BEHAVIOUR:
