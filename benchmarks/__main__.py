@@ -59,7 +59,8 @@ def _run(options: argparse.Namespace) -> Run:
     # On `sim`, NumPy only gives the outputs to check against.
     peers = [] if options.compile_only else ["numpy"] if target == "sim" else options.peers
     budget = Budget(options.budget, options.cap, len(jobs) * (len(peers) + 1))
-    # The driver would otherwise keep compiled PTX on disk, and only the first run's compile would be cold.
+    # polyacc and the driver would else keep code on disk, and only the first run's compile would be cold.
+    os.environ.setdefault("POLYACC_CACHE", "0")
     os.environ.setdefault("CUDA_CACHE_DISABLE", "1")
     warm_up(target)
     if options.compile_only:

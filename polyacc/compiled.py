@@ -50,6 +50,12 @@ class Variant:
     serial_reason: str | None
     report: Report
     choices: tuple[Choice, ...] = ()
+    #: The compiler settled for less, which it might not on another try.
+    ran_over_budget: bool = False
 
     def accepts(self, values: Values) -> bool:
-        return all(evaluate(guard.condition, values) for guard in self.guards)
+        return all_hold(self.guards, values)
+
+
+def all_hold(guards: tuple[Guard, ...], values: Values) -> bool:
+    return all(evaluate(guard.condition, values) for guard in guards)

@@ -39,7 +39,7 @@ def compile_variant(function: Function, values: Values, same: Mapping[str, str],
     for ordered code, no other array that is written shares memory with itself or another.
     """
     verify_function(function)
-    obstacle = None
+    obstacle, ran_over_budget = None, False
     for _ in ("thorough", "cheaper"):
         witness = Witness(function, values, options.pins or ())
         try:
@@ -48,9 +48,10 @@ def compile_variant(function: Function, values: Values, same: Mapping[str, str],
             break
         except (Unmodelled, OutOfBudget) as error:
             obstacle = str(error) or _OVER_BUDGET
+            ran_over_budget |= isinstance(error, OutOfBudget)
             variant = _ordered(function, witness, obstacle)
     verify_program(variant.program)
-    return variant
+    return replace(variant, ran_over_budget=ran_over_budget)
 
 
 def _compile(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from dataclasses import dataclass, replace
 from typing import Literal, cast, get_args
 
@@ -10,6 +11,8 @@ from polyacc.options import Pins, Target
 
 Request = Literal["auto"] | Target
 TARGETS: tuple[str, ...] = ("auto", *get_args(Target))
+#: This module is among the first that `import polyacc` loads.
+IMPORTED_AT_NS = time.time_ns()
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,14 +45,14 @@ def with_environment(settings: Settings) -> Settings:
     target = settings.target
     if target == "auto":
         target = _require_target(os.environ.get("POLYACC_TARGET") or target, "POLYACC_TARGET")
-    checked = settings.checked or _is_on("POLYACC_CHECKED")
+    checked = settings.checked or is_on("POLYACC_CHECKED")
     return replace(
         settings,
         target=target,
-        disabled=settings.disabled or _is_on("POLYACC_DISABLE"),
+        disabled=settings.disabled or is_on("POLYACC_DISABLE"),
         checked=checked,
-        tiny_tiles=settings.tiny_tiles or _is_on("POLYACC_TINY_TILES"),
-        debug=settings.debug or checked or _is_on("POLYACC_DEBUG"),
+        tiny_tiles=settings.tiny_tiles or is_on("POLYACC_TINY_TILES"),
+        debug=settings.debug or checked or is_on("POLYACC_DEBUG"),
     )
 
 
@@ -59,5 +62,6 @@ def _require_target(name: str, where: str) -> Request:
     return cast(Request, name)
 
 
-def _is_on(variable: str) -> bool:
-    return os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")
+def is_on(variable: str, default: bool = False) -> bool:
+    text = os.environ.get(variable, "").strip().lower()
+    return text not in ("0", "false", "no", "off") if text else default

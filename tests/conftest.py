@@ -33,6 +33,8 @@ def pytest_configure(config):
         del os.environ[name]
     os.environ["POLYACC_DEBUG"] = "1"
     os.environ["POLYACC_TUNING_DIR"] = os.devnull  # so that the developer's own records change nothing
+    # A test that patches the compiler must not be served from a cache. Those of the cache bring their own.
+    os.environ["POLYACC_CACHE"], os.environ["POLYACC_CACHE_DIR"] = "0", os.devnull
     _record_generated_programs()
 
 

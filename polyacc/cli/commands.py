@@ -17,6 +17,7 @@ import numpy as np
 from polyacc import codegen, pipeline
 from polyacc.cli import output, reference
 from polyacc.cli.bench import Limits, bench
+from polyacc.cli.cache import cache
 from polyacc.cli.doctor import doctor
 from polyacc.cli.programs import Sample, arguments_for, load_source, sample_call
 from polyacc.cli.usage import pins_of
@@ -202,5 +203,6 @@ COMMANDS: dict[str, Callable[[argparse.Namespace], int]] = {
     "run": _run,
     "bench": _bench,
     "tune": _tune,
+    "cache": cache,
     "doctor": doctor,
 }

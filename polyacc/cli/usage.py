@@ -97,7 +97,12 @@ def _add_arch(parser: argparse.ArgumentParser) -> None:
 
 def _add_call(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--target", choices=TARGETS, default="auto", help="where to run (default: a GPU if there is one)")
+    add(
+        "--target",
+        choices=TARGETS,
+        default="auto",
+        help="where to run (default: a GPU if there is one and it pays)",
+    )
     add("--seed", type=int, default=0, help="for the data that is filled in (default: %(default)s)")
 
 
@@ -185,12 +190,21 @@ def _doctor() -> argparse.ArgumentParser:
     return parser
 
 
+def _cache() -> argparse.ArgumentParser:
+    description = "Describes the cache of compiled code, or empties it. Tuning records stay."
+    parser = argparse.ArgumentParser(prog="polyacc cache", description=description, epilog=_STATUSES)
+    parser.add_argument("action", choices=("info", "clear"))
+    parser.set_defaults(traceback=False)
+    return parser
+
+
 _COMMANDS = {
     "compile": (_compile, "write a function's GPU kernels as PTX"),
     "explain": (_explain, "say what runs in parallel, and why the rest does not"),
     "run": (_run, "call a function on given or seeded data, and check it"),
     "bench": (_bench, "time a function beside the C compiler's code"),
     "tune": (_tune, "find and record the fastest strategies and tile sizes"),
+    "cache": (_cache, "describe or empty the cache of compiled code"),
     "doctor": (_doctor, "check the installation and the GPU"),
 }
 

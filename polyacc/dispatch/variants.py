@@ -6,9 +6,11 @@ import os
 import threading
 from collections.abc import Mapping
 
-from polyacc import codegen
+from polyacc import cache, codegen
 from polyacc.codegen import Code, Instrumentation
+from polyacc.codegen.toolkit import find_libdevice
 from polyacc.compiled import Variant
+from polyacc.dispatch.shelf import Shelf
 from polyacc.ir import Function
 from polyacc.ir.evaluate import Values
 from polyacc.options import Options
@@ -30,20 +32,30 @@ if hasattr(os, "register_at_fork"):
 class Build:
     """A variant, and its native code once that is asked for."""
 
-    def __init__(self, variant: Variant, options: Options, same: Mapping[str, str]) -> None:
+    def __init__(self, variant: Variant, options: Options, same: Mapping[str, str], key: str | None) -> None:
+        """`key` is the variant's in the disk cache, if that is on."""
         self.variant = variant
         self.options = options
         self.same = same
+        self._key = key
         self._codes: dict[Instrumentation, Code] = {}
         self._loaded: dict[Instrumentation, Executable] = {}
 
     def code(self, instrumentation: Instrumentation) -> Code:
         with compiler_lock:
             if instrumentation not in self._codes:
-                self._codes[instrumentation] = codegen.generate(
-                    self.variant.program, self.options, instrumentation
-                )
+                self._codes[instrumentation] = self._generate(instrumentation)
             return self._codes[instrumentation]
+
+    def _generate(self, instrumentation: Instrumentation) -> Code:
+        def generate() -> Code:
+            return codegen.generate(self.variant.program, self.options, instrumentation)
+
+        if self._key is None:
+            return generate()
+        libdevice = find_libdevice() if self.options.target == "cuda" else None
+        edition = libdevice and (str(libdevice), libdevice.stat().st_mtime_ns)
+        return cache.remembered(("code", self._key, self.options, instrumentation, edition), generate)
 
     def load(self, instrumentation: Instrumentation) -> Executable:
         if self.options.target != "sim":
@@ -65,14 +77,21 @@ class Variants:
         """The first build whose guards accept the call, or else a new one."""
         if build := self._find(values, same, options):
             return build
-        from polyacc import pipeline
-
         with compiler_lock:
             if build := self._find(values, same, options):
                 return build
-            build = Build(pipeline.compile_variant(self._function, values, same, options), options, same)
+            build = self._obtain(values, same, options)
             self._builds = (*self._builds, build)[-MAX_VARIANTS:]
             return build
+
+    def _obtain(self, values: Values, same: Mapping[str, str], options: Options) -> Build:
+        shelf = Shelf(self._function, same, options)
+        if found := shelf.find(values):
+            return Build(found[0], options, same, found[1])
+        from polyacc import pipeline
+
+        variant = pipeline.compile_variant(self._function, values, same, options)
+        return Build(variant, options, same, shelf.add(variant))
 
     def _find(self, values: Values, same: Mapping[str, str], options: Options) -> Build | None:
         for build in self._builds:

@@ -8,8 +8,10 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
+from polyacc import cache
 from polyacc.codegen import abi, llvm
 from polyacc.codegen.text import complete, read_source
+from polyacc.processors import this_processor
 
 #: The records of `pool.ll`.
 POOL = (
@@ -56,16 +58,22 @@ def _linker() -> Any:
 
 def load(text: str, exports: Iterable[str], imports: Mapping[str, int], tuned: bool = False) -> Library:
     """`tuned` code is unrolled and vectorised."""
-    with llvm.parsed(text, llvm.this_cpu()) as unit:
-        # Level 3 copies loops for each invariant check in them, at several times the compile time.
-        unit.optimise(2, unroll=tuned, vectorise=tuned)
-        builder = llvm.binding().JITLibraryBuilder().add_object_img(unit.object_code()).add_current_process()
+    image = cache.remembered(("object", text, tuned, this_processor()), lambda: _object_code(text, tuned))
+    with llvm.lock:
+        builder = llvm.binding().JITLibraryBuilder().add_object_img(image).add_current_process()
         for name in exports:
             builder.export_symbol(name)
         for name, address in imports.items():
             builder.import_symbol(name, address)
         library: Library = builder.link(_linker(), f"library{next(_library_numbers)}")
         return library
+
+
+def _object_code(text: str, tuned: bool) -> bytes:
+    with llvm.parsed(text, llvm.this_cpu()) as unit:
+        # Level 3 copies loops for each invariant check in them, at several times the compile time.
+        unit.optimise(2, unroll=tuned, vectorise=tuned)
+        return unit.object_code()
 
 
 def core_source() -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 import faulthandler
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -31,6 +32,7 @@ def _parse(arguments):
 
 def main(arguments=None):
     options = _parse(arguments)
+    os.environ["POLYACC_CACHE"] = "0"  # Its programs would crowd out the user's own.
     folder = options.out or Path(tempfile.mkdtemp(prefix="polyacc-fuzz-"))
     folder.mkdir(parents=True, exist_ok=True)
     running = folder / f"running_{options.seed}.py"
