@@ -10,10 +10,9 @@ import binascii
 import dataclasses
 import functools
 import importlib
-import itertools
 import json
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
@@ -78,11 +77,11 @@ def _table(root: object, merge: bool) -> bytes:
         value, members = pending.pop()
         if id(value) in by_id:
             continue
-        kind = type(value)
+        kind: Any = type(value)
         if is_leaf := kind in _WRITERS:
             row: _Row = kind.__name__, _WRITERS[kind](value)
         elif members is None:
-            members = list(_members(value))
+            members = _members(value)
             pending.append((value, members))
             pending += [(member, None) for member in members if id(member) not in by_id]
             continue
@@ -95,14 +94,14 @@ def _table(root: object, merge: bool) -> bytes:
     return json.dumps(rows, separators=(",", ":")).encode()
 
 
-def _members(value: Any) -> Iterable[Any]:
-    kind = type(value)
+def _members(value: Any) -> list[Any]:
+    kind: Any = type(value)
     if kind in (tuple, list):
-        return iter(value)
+        return list(value)
     if kind in (set, frozenset):
         return sorted(value, key=canonical)
     if kind is dict:
-        return itertools.chain.from_iterable(value.items())
+        return [member for pair in value.items() for member in pair]
     if isinstance(value, Enum):
         return [value.name]
     return [getattr(value, name) for name in _field_names(kind)]

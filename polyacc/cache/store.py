@@ -1,7 +1,7 @@
 """The cache's folder: a file for each key. Whatever goes wrong with it only costs a compile.
 
-An entry is `_MAGIC`, the SHA-256 of its key and payload, and the payload, which zlib compressed. It is written
-under another name and then renamed, so processes need no locks.
+An entry is `_MAGIC`, the SHA-256 of its key and payload, and the payload, which zlib compressed. It is
+written under another name and then renamed, so processes need no locks.
 """
 
 from __future__ import annotations
