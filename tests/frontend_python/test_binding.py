@@ -107,8 +107,8 @@ def test_tuples_and_objects_pass_their_parts():
     grid.dt = 2
     compiled(grid, (1, 1))
     assert grid.u.tolist() == [[0, 0.5], [0, 2]]
-    with pytest.raises(CompileError, match="attribute `notes`"):
-        translate(define("def kernel(grid): return grid.notes"), grid)
+    with pytest.raises(CompileError, match="`grid` has no attribute `votes`"):
+        translate(define("def kernel(grid): return grid.votes"), grid)
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
@@ -117,12 +117,12 @@ def test_tuples_and_objects_pass_their_parts():
     [
         list,
         dict,
-        complex,
+        set,
         lambda: np.ma.ones(2),
         lambda: np.matrix([[1]]),
-        lambda: np.ones(2, complex),
+        lambda: np.ones(2, np.clongdouble),
         lambda: np.ones(2, object),
-        lambda: ([],),
+        lambda: (np.ones(2, object),),
     ],
 )
 def test_unsupported_arguments_are_refused_by_name(make):

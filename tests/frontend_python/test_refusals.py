@@ -67,7 +67,7 @@ def test_every_construct_is_listed_once_with_a_hint(golden):
         ("return 10**50 + n", "more than 128 bits"),
         ("global g\n    g = 1", "`global`"),
         ("yield n", "generator"),
-        ("return 'text'", "returning an object of type str"),
+        ("return math", "returning an object of type module"),
     ],
 )
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")

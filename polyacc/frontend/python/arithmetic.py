@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from polyacc.frontend.python import powers
 from polyacc.frontend.python.conversions import cast, convert, narrowest, operand, truth
 from polyacc.frontend.python.kinds import BOOL, FLOAT, INTS, Kind, promote, quietly, result_kind
 from polyacc.frontend.python.mixed import Use, carrier_of, cases_of, choose, lift, survives
-from polyacc.frontend.python.values import Number, Refusal, Scalar, Site, constant, known
+from polyacc.frontend.python.values import Number, Refusal, Scalar, Site, Value, as_number, constant, known
 from polyacc.ir import Call, Const, Expr, Op, Type, build
 
 Function = Callable[..., Any]
@@ -184,6 +184,15 @@ def _compare_integers(op: Op, left: Expr, right: Expr) -> Expr:
     if_negative = PYTHON_FUNCTIONS[op](*((0, 1) if signed is left else (1, 0)))
     otherwise = build.apply(op, cast(left, Type.U128), cast(right, Type.U128))
     return build.select(build.apply(Op.LT, signed, 0), build.const(if_negative, Type.BOOL), otherwise)
+
+
+def precedes(site: Site, op: Op, left: Sequence[Value], right: Sequence[Value]) -> Expr:
+    """An ordering of two tuples of numbers: that of the first pair that differs."""
+    holds: Expr = build.const(PYTHON_FUNCTIONS[op](len(left), len(right)), Type.BOOL)
+    for pair in reversed(list(zip(left, right, strict=False))):
+        equal, ordered = (truth(compare(site, one, *map(as_number, pair))) for one in (Op.EQ, op))
+        holds = build.select(equal, holds, ordered)
+    return holds
 
 
 def logical_not(value: Number) -> Scalar:

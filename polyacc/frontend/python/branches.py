@@ -9,7 +9,19 @@ import numpy as np
 from polyacc.frontend.python.context import Context, Edge
 from polyacc.frontend.python.kinds import dtype_of
 from polyacc.frontend.python.mixed import choose
-from polyacc.frontend.python.values import INVALID, Invalid, Mixed, Refusal, Scalar, Site, Value, known
+from polyacc.frontend.python.values import (
+    INVALID,
+    Invalid,
+    Mixed,
+    Refusal,
+    Scalar,
+    Site,
+    Value,
+    alike,
+    known,
+    parts_of,
+    with_parts,
+)
 from polyacc.frontend.python.variables import leaves, meet, narrowed, selectors_in, settle, switch
 from polyacc.ir import Const, Expr, If, Load, Op, Stmt, Subscript, build
 
@@ -52,9 +64,12 @@ def _selected(cx: Context, condition: Expr, then: Value, otherwise: Value) -> Va
         if isinstance(then, Scalar) and isinstance(otherwise, Scalar) and then.kind == otherwise.kind:
             return Scalar(build.select(condition, then.expr, otherwise.expr), then.kind)
         return choose([(condition, then), (build.TRUE, otherwise)], cx.exact)
-    if isinstance(then, tuple) and isinstance(otherwise, tuple) and len(then) == len(otherwise):
-        items = [_selected(cx, condition, a, b) for a, b in zip(then, otherwise, strict=True)]
-        return tuple(item for item in items if item is not None) if None not in items else None
+    if wholes := alike([then, otherwise]):
+        pairs = zip(*(parts_of(whole) or () for whole in wholes), strict=True)
+        items = [_selected(cx, condition, a, b) for a, b in pairs]
+        return (
+            with_parts(wholes[0], [item for item in items if item is not None]) if None not in items else None
+        )
     return None
 
 
@@ -104,10 +119,10 @@ def _as_table(cx: Context, site: Site, items: Sequence[Value], at: Expr) -> Scal
 
 def item_at(cx: Context, site: Site, items: Sequence[Value], at: Expr) -> Value:
     """`items[at]`, where `at` is in range."""
-    rows = [item for item in items if isinstance(item, tuple)]
-    is_grid = len(rows) == len(items) and len(set(map(len, rows))) == 1
-    if is_grid and all(isinstance(leaf, Scalar) for leaf in leaves(tuple(rows))):
-        return tuple(item_at(cx, site, column, at) for column in zip(*rows, strict=True))
+    wholes = alike(items)
+    if wholes and all(isinstance(leaf, Scalar) for leaf in leaves(tuple(wholes))):
+        columns = zip(*(parts_of(whole) or () for whole in wholes), strict=True)
+        return with_parts(wholes[0], [item_at(cx, site, column, at) for column in columns])
     if table := _as_table(cx, site, items, at):
         return table
     if len(items) > _LONGEST_SEARCH:

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import inspect
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from polyacc.frontend.python import arithmetic, branches, functions, library, objects
-from polyacc.frontend.python.context import Bindings, Context, Frame
+from polyacc.frontend.python import arithmetic, branches, elements, functions, inlining, instances, objects
+from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.kinds import quietly
-from polyacc.frontend.python.liveness import Liveness
-from polyacc.frontend.python.syntax import find_definition
 from polyacc.frontend.python.values import (
-    NONE,
+    Bound,
+    Closure,
     Refusal,
     Site,
     Static,
@@ -26,34 +24,18 @@ from polyacc.frontend.python.values import (
     describe,
     integer,
 )
-from polyacc.frontend.python.variables import assign, discard, meet
-from polyacc.ir import Block, Op
+from polyacc.frontend.python.variables import discard, settle
+from polyacc.ir import Op
 
-#: The name under which a returned value travels along its edge.
-RESULT = "return"
-
-_LIBRARIES = frozenset({"numpy", "scipy", "random", "statistics", "ml_dtypes"})
 _ALLOCATE_OUTSIDE = "make the array before the call and pass it in"
-_COUNT_WITH_RANGE = "loop over range(len(...)) and use subscripts"
 _HINTS = {
     **dict.fromkeys(("zeros", "ones", "empty", "full", "array", "arange", "copy"), _ALLOCATE_OUTSIDE),
     **dict.fromkeys(("zeros_like", "ones_like", "empty_like", "full_like"), _ALLOCATE_OUTSIDE),
-    **dict.fromkeys(("enumerate", "zip"), _COUNT_WITH_RANGE),
     **dict.fromkeys(("sum", "prod", "dot", "mean", "any", "all", "min", "max"), "write it as a loop"),
-    **dict.fromkeys(("range", "reversed"), "use it directly in a `for`"),
+    **dict.fromkeys(("range", "reversed", "enumerate", "zip", "ndindex"), "use it directly in a `for`"),
     "print": "store the values in an array and print them after the call",
     "complex": "keep the real and imaginary parts apart",
 }
-
-
-def user_function(cx: Context, thing: object) -> FunctionType | None:
-    """The plain Python behind a helper, which may have a decorator that compiles it."""
-    thing = library.stand_in(thing)
-    if not isinstance(thing, FunctionType) and callable(thing) and hasattr(thing, "py_func"):
-        thing = cx.surroundings.attribute(thing, "py_func")
-    if isinstance(thing, FunctionType) and str(thing.__module__).partition(".")[0] not in _LIBRARIES:
-        return thing
-    return None
 
 
 def _special(thing: object) -> Callable[[Context, Site, Sequence[Value]], Value | None] | None:
@@ -61,10 +43,17 @@ def _special(thing: object) -> Callable[[Context, Site, Sequence[Value]], Value 
 
 
 def require_supported(cx: Context, callee: Value, spelling: str) -> None:
+    if isinstance(callee, Bound | Closure):
+        return
     if not isinstance(callee, Static):
         raise Refusal(f"{describe(callee)} cannot be called")
     thing = callee.value
-    if not (functions.find(thing) or _special(thing) or user_function(cx, thing)):
+    if not (
+        functions.find(thing)
+        or _special(thing)
+        or inlining.user_function(cx, thing)
+        or elements.is_named_tuple(thing)
+    ):
         hint = _HINTS.get(
             spelling.rpartition(".")[2], "call it before the function, or write it as a plain Python helper"
         )
@@ -79,9 +68,16 @@ def call(
     arguments: Sequence[Value],
     keywords: Mapping[str, Value],
 ) -> Value:
+    if isinstance(callee, Closure):
+        return inlining.inline_closure(cx, site, callee, arguments, keywords)
+    if isinstance(callee, Bound):
+        require_supported(cx, callee.function, spelling)
+        return call(cx, site, callee.function, spelling, [callee.owner, *arguments], keywords)
     assert isinstance(callee, Static)
-    if helper := user_function(cx, callee.value):
-        return _inline(cx, site, helper, arguments, keywords)
+    if helper := inlining.user_function(cx, callee.value):
+        return inlining.inline(cx, site, helper, arguments, keywords)
+    if elements.is_named_tuple(callee.value):
+        return instances.construct(cx, callee.value, arguments, dict(keywords))
     if keywords:
         raise Refusal(f"`{spelling}` with keyword arguments is not supported")
     special = _special(callee.value)
@@ -90,11 +86,20 @@ def call(
         return result
     if callee.value in (min, max) and len(arguments) == 1 and isinstance(arguments[0], tuple):
         arguments = arguments[0]
+    if callee.value in (min, max) and arguments and all(isinstance(one, tuple) for one in arguments):
+        return functools.reduce(functools.partial(_extreme_tuple, cx, site, callee.value is min), arguments)
     builtin = functions.find(callee.value)
     numbers = [as_number(argument) for argument in arguments] if builtin else []
     if builtin is None or len(numbers) not in builtin.arities:
         raise Refusal(f"`{spelling}` with these {len(arguments)} argument(s) is not supported")
     return builtin.translate(site, *numbers)
+
+
+def _extreme_tuple(cx: Context, site: Site, is_least: bool, first: Value, second: Value) -> Value:
+    first, second = settle(cx, site, first), settle(cx, site, second)
+    assert isinstance(first, tuple) and isinstance(second, tuple)
+    replaces = arithmetic.precedes(site, Op.LT if is_least else Op.GT, second, first)
+    return branches.either(cx, site, replaces, lambda: second, lambda: first)
 
 
 def _len(cx: Context, site: Site, arguments: Sequence[Value]) -> Value | None:
@@ -151,78 +156,3 @@ _SPECIAL = (
         for function in (float, np.float32, np.float64, np.finfo, np.iinfo)
     ),
 )
-
-
-def open_frame(cx: Context, function: FunctionType) -> Frame:
-    code = cx.surroundings.attribute(function, "__code__")
-    if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
-        raise Refusal(
-            f"`{code.co_name}` takes *args or **kwargs, which is not supported", "name each parameter"
-        )
-    if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-        raise Refusal(
-            f"`{code.co_name}` is a generator or a coroutine, which is not supported",
-            "store the values in an array",
-        )
-    if code not in cx.definitions:
-        definition = find_definition(code, function.__globals__)
-        cx.definitions[code] = definition, Liveness(definition.body)
-    return Frame(function, *cx.definitions[code], cx.target(code.co_name))
-
-
-def run_frame(cx: Context, frame: Frame, site: Site, arguments: Mapping[str, Value]) -> None:
-    """Emits the function's body. Its returned values wait on the edges of `frame.returns`."""
-    cx.frames.append(frame)
-    try:
-        with cx.branch({}) as code:
-            for name, value in arguments.items():
-                assign(cx, site, name, value)
-            cx.translate_block(cx, frame.definition.body)
-            cx.jump(site, frame.returns, {RESULT: NONE})
-    finally:
-        cx.frames.pop()
-    cx.code.append(Block(frame.returns.label, tuple(code), position=site.position))
-
-
-def _inline(
-    cx: Context, site: Site, function: FunctionType, arguments: Sequence[Value], keywords: Mapping[str, Value]
-) -> Value:
-    if any(frame.function is function for frame in cx.frames):
-        raise Refusal(
-            f"`{function.__name__}` calls itself, and recursion is not supported", "write it as a loop"
-        )
-    frame = open_frame(cx, function)
-    if function.__module__ == library.__name__:
-        frame.stands_at = site.position
-    run_frame(cx, frame, site, _match_arguments(cx, function, arguments, keywords))
-    # The frame lends its variables, so that two calls in one expression have different ones.
-    cx.frames.append(frame)
-    try:
-        return branches.usable(meet(cx, site, frame.returns.edges, [RESULT])[RESULT], "the returned value")
-    finally:
-        cx.frames.pop()
-
-
-def _match_arguments(
-    cx: Context, function: FunctionType, arguments: Sequence[Value], keywords: Mapping[str, Value]
-) -> Bindings:
-    for name in ("__defaults__", "__kwdefaults__"):
-        cx.surroundings.attribute(function, name)
-    signature = plain_signature(function)
-    try:
-        given = signature.bind(*arguments, **keywords).arguments
-    except TypeError as error:
-        raise Refusal(f"`{function.__name__}` is called wrongly: {error}") from None
-    for name, parameter in signature.parameters.items():
-        if name not in given:
-            if function.__kwdefaults__ and name in function.__kwdefaults__:
-                cx.surroundings.item(function.__kwdefaults__, name)
-            given[name] = objects.adopt(cx, parameter.default, name)
-    return dict(given)
-
-
-def plain_signature(function: FunctionType) -> inspect.Signature:
-    """That of the function's own code, whatever a decorator has attached to it."""
-    bare = FunctionType(function.__code__, {}, function.__name__, function.__defaults__, function.__closure__)
-    bare.__kwdefaults__ = function.__kwdefaults__
-    return inspect.signature(bare)

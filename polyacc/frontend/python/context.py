@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
 from polyacc.errors import CompileError, Diagnostic
+from polyacc.frontend.python.arguments import Arguments
 from polyacc.frontend.python.liveness import Liveness
 from polyacc.frontend.python.surroundings import Surroundings
 from polyacc.frontend.python.syntax import Definition
@@ -81,24 +82,39 @@ class Frame:
     stands_at: Position | None = None
     loops: list[Loop] = field(default_factory=list)
     variables: dict[tuple[str, str, Type], Var] = field(default_factory=dict)
+    #: For a nested function: the names that it takes from the one around it.
+    captured: Bindings = field(default_factory=dict)
+    #: Its bindings while a function that it has called is translated.
+    suspended: Bindings = field(default_factory=dict)
+
+    def is_local(self, name: str) -> bool:
+        return name in self.definition.local_names or name in self.captured
 
 
 class Context:
-    def __init__(self, exact: bool, translate_block: Callable[[Context, Sequence[ast.stmt]], None]) -> None:
+    def __init__(
+        self,
+        arguments: Arguments,
+        exact: bool,
+        translate_block: Callable[[Context, Sequence[ast.stmt]], None],
+    ) -> None:
+        self.arguments = arguments
         self.exact = exact
         #: Expressions need this to inline a call, and statements are built on expressions.
         self.translate_block = translate_block
         self.names = Names()
         self.surroundings = Surroundings()
         self.diagnostics: list[Diagnostic] = []
-        self.definitions: dict[CodeType, tuple[Definition, Liveness]] = {}
+        self.definitions: dict[CodeType, Definition] = {}
+        self.liveness: dict[ast.AST, Liveness] = {}
         self.frames: list[Frame] = []
         self.bindings: Bindings = {}
         self.code: list[Stmt] = []
         #: The assignments that stand in for each edge's empty block.
         self.moves: dict[str, Body] = {}
-        #: Arrays from outside the function, by id: they become further parameters.
-        self.captured: dict[int, tuple[Array, Any]] = {}
+        #: Arrays from outside the function, by id, and the parameters that they become.
+        self.captured: dict[int, tuple[Value, Any]] = {}
+        self.captured_parts: dict[Array, Any] = {}
         #: Variables that keep their value for as long as a name can be bound to them.
         self.fixed: set[Var] = set()
         self.ended_counters: set[Var] = set()
@@ -155,6 +171,16 @@ class Context:
         finally:
             self.code, self.bindings = outside
 
+    def attempt(self, translate: Callable[[], Value]) -> Value | None:
+        """None, with nothing emitted or reported, where any part is refused."""
+        emitted, reported = len(self.code), len(self.diagnostics)
+        with suppress(Refusal):
+            value = translate()
+            if len(self.diagnostics) == reported:
+                return value
+        del self.code[emitted:], self.diagnostics[reported:]
+        return None
+
     def edge(self, bindings: Bindings | None = None) -> Edge:
         label = self.names.fresh("edge")
         self.code.append(Block(label, ()))
@@ -175,6 +201,14 @@ class Context:
         if key not in self.frame.variables:
             self.frame.variables[key] = self.names.variable(f"{name}.{role}" if role else name, type)
         return self.frame.variables[key]
+
+    def admit_arguments(self) -> None:
+        """Takes note of the parameters that the arguments have come to need."""
+        for slot in self.arguments.slots:
+            if isinstance(slot.parameter, Array):
+                self.fix_shape(slot.parameter)
+            else:
+                self.fixed.add(slot.parameter)
 
     def fix_shape(self, array: Array) -> None:
         extents = {extent for extent in array.shape if isinstance(extent, Var)}

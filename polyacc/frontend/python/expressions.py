@@ -10,10 +10,19 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from polyacc.frontend.python import arithmetic, branches, calls, objects, subscripts, views
+from polyacc.frontend.python import (
+    arithmetic,
+    branches,
+    calls,
+    comprehensions,
+    inlining,
+    instances,
+    objects,
+    subscripts,
+    views,
+)
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.conversions import as_index, truth
-from polyacc.frontend.python.kinds import BOOL
 from polyacc.frontend.python.mixed import Use
 from polyacc.frontend.python.surroundings import MISSING
 from polyacc.frontend.python.values import (
@@ -21,6 +30,9 @@ from polyacc.frontend.python.values import (
     NONE,
     UNBOUND,
     Choice,
+    Closure,
+    Complex,
+    Items,
     MaybeBound,
     Mixed,
     Refusal,
@@ -30,25 +42,27 @@ from polyacc.frontend.python.values import (
     Static,
     Value,
     as_number,
+    boolean,
     constant,
     describe,
     known,
+    map_leaves,
 )
 from polyacc.frontend.python.variables import discard, leaves, map_exprs, settle
 from polyacc.ir import Array, Const, Expr, Op, Stmt, Type, build, walk
 
 #: An expression with more nodes goes into a variable, which bounds the depth and size of all trees.
 _LARGEST_TREE = 160
+_LONGEST_REPEAT = 256
 
+_REDUCE_AT_ONCE = "pass it straight to sum, math.prod, min, max, any or all, or write a loop"
 _UNSUPPORTED: dict[type[ast.expr], tuple[str, str]] = {
-    ast.List: ("a list", "use a tuple, or pass in an array"),
     ast.Dict: ("a dict", "pass in an array and index it"),
     ast.Set: ("a set", "use a tuple"),
-    ast.ListComp: ("a comprehension", "write it as a loop"),
+    ast.ListComp: ("a list comprehension here", _REDUCE_AT_ONCE),
     ast.SetComp: ("a comprehension", "write it as a loop"),
     ast.DictComp: ("a comprehension", "write it as a loop"),
-    ast.GeneratorExp: ("a generator expression", "write it as a loop"),
-    ast.Lambda: ("`lambda` inside the function", "define it outside"),
+    ast.GeneratorExp: ("a generator expression here", _REDUCE_AT_ONCE),
     ast.NamedExpr: ("`:=`", "assign in a statement of its own"),
     ast.JoinedStr: ("an f-string", "format the results after the call"),
     ast.Starred: ("`*` here", "name each item"),
@@ -74,6 +88,8 @@ def _bounded(cx: Context, site: Site, value: Value) -> Value:
             cx.evaluate_now(site, expr) if is_large and (expr in safe or not walk.can_fault(expr)) else expr
         )
 
+    if isinstance(value, Complex):
+        return Complex(_bounded(cx, site, value.real), _bounded(cx, site, value.imag))
     if not isinstance(value, Scalar | Mixed):
         return value
     # A case's expression may fail where the number is of another kind.
@@ -113,7 +129,7 @@ def condition(cx: Context, node: ast.expr) -> Expr:
                 for operand in operands[1:]:
                     right = functools.partial(_as_boolean, cx, operand)
                     result = _truth(
-                        cx, site, _and_or(cx, site, isinstance(op, ast.And), _boolean(result), right)
+                        cx, site, _and_or(cx, site, isinstance(op, ast.And), boolean(result), right)
                     )
                 return result
         case ast.UnaryOp(ast.Not(), operand):
@@ -127,20 +143,16 @@ def condition(cx: Context, node: ast.expr) -> Expr:
 
 
 def _as_boolean(cx: Context, node: ast.expr) -> Scalar:
-    return _boolean(condition(cx, node))
-
-
-def _boolean(holds: Expr | bool) -> Scalar:
-    return Scalar(build.const(holds, Type.BOOL) if isinstance(holds, bool) else holds, BOOL)
+    return boolean(condition(cx, node))
 
 
 def _truth(cx: Context, site: Site, value: Value) -> Expr:
     match value:
         case Static(None | str() as thing):
-            return _boolean(bool(thing)).expr
+            return boolean(bool(thing)).expr
         case tuple():
             discard(cx, site, value)
-            return _boolean(bool(value)).expr
+            return boolean(bool(value)).expr
         case _ if value is INVALID:
             return cx.names.variable("unknown", Type.BOOL)
     return truth(as_number(value))
@@ -155,14 +167,17 @@ def _evaluate(cx: Context, site: Site, node: ast.expr) -> Value:
         case ast.Name(name):
             return _read(cx, site, name)
         case ast.Tuple(items):
-            return tuple(evaluate_all(cx, items))
+            return items_of(cx, items)
+        case ast.List(items):
+            listed = items_of(cx, items)
+            return Items(list, listed) if isinstance(listed, tuple) else listed
+        case ast.Lambda():
+            return closure(cx, site, node)
         case ast.Attribute(owner, name):
             value = evaluate(cx, owner)
             if is_invalid(value):
                 return INVALID
-            return branches.for_each_option(
-                cx, site, value, lambda one: objects.attribute(cx, site, one, name)
-            )
+            return branches.for_each_option(cx, site, value, lambda one: _attribute(cx, site, one, name))
         case ast.Subscript(owner, key):
             values = evaluate_all(cx, [owner, key])
             return INVALID if is_invalid(*values) else subscripts.read(cx, site, *values)
@@ -195,10 +210,35 @@ def _evaluate(cx: Context, site: Site, node: ast.expr) -> Value:
     raise Refusal(f"{what} is not supported", hint)
 
 
+def items_of(cx: Context, nodes: Sequence[ast.expr]) -> Value:
+    values = evaluate_all(cx, [node.value if isinstance(node, ast.Starred) else node for node in nodes])
+    return INVALID if is_invalid(*values) else tuple(_spread(nodes, values))
+
+
+def _spread(nodes: Sequence[ast.expr], values: Sequence[Value]) -> list[Value]:
+    """The values, with the items of the starred ones in their place."""
+    spread: list[Value] = []
+    for node, value in zip(nodes, values, strict=False):
+        if isinstance(node, ast.Starred) and not isinstance(value, tuple):
+            raise Refusal(f"`*` needs a tuple, not {describe(value)}")
+        spread.extend(value if isinstance(node, ast.Starred) and isinstance(value, tuple) else [value])
+    return spread
+
+
+def closure(cx: Context, site: Site, node: ast.FunctionDef | ast.Lambda) -> Value:
+    defaults = tuple(evaluate_all(cx, inlining.defaults_of(node)))
+    return settle(cx, site, Closure(node, cx.frame.returns.label, defaults))
+
+
+def _attribute(cx: Context, site: Site, owner: Value, name: str) -> Value:
+    found = instances.attribute(cx, site, owner, name)
+    return objects.attribute(cx, site, owner, name) if found is None else found
+
+
 def _read(cx: Context, site: Site, name: str) -> Value:
-    code = cx.frame.definition.code
-    if name in code.co_varnames or name in code.co_cellvars:
-        return _bound(cx, site, name, branches.usable(cx.bindings.get(name, UNBOUND), f"`{name}`"))
+    if cx.frame.is_local(name):
+        value = branches.usable(cx.bindings.get(name, UNBOUND), f"`{name}`")
+        return map_leaves(value, functools.partial(_bound, cx, site, name))
     thing = cx.surroundings.name(cx.frame.function, name)
     if thing is MISSING:
         raise Refusal(f"`{name}` is not defined", "define or import it before the first call")
@@ -208,8 +248,6 @@ def _read(cx: Context, site: Site, name: str) -> Value:
 def _bound(cx: Context, site: Site, name: str, value: Value) -> Value:
     message = f"local variable `{name}` is read before it is assigned"
     match value:
-        case tuple():
-            return tuple(_bound(cx, site, name, item) for item in value)
         case MaybeBound(number, flag):
             cx.check(site, build.apply(Op.NE, flag, 0), UnboundLocalError, message)
             return number
@@ -237,6 +275,8 @@ def binary(cx: Context, node: ast.BinOp | ast.AugAssign, left: Value, right: Val
     try:
         if is_invalid(left, right):
             return INVALID
+        if (joined := _joined(cx, site, node, left, right)) is not None:
+            return joined
         if isinstance(node.op, ast.MatMult):
             raise Refusal("`@` is not supported", "write the product as loops")
         op = arithmetic.OPERATORS[type(node.op)][0]
@@ -248,6 +288,29 @@ def binary(cx: Context, node: ast.BinOp | ast.AugAssign, left: Value, right: Val
         return INVALID
 
 
+def _joined(
+    cx: Context, site: Site, node: ast.BinOp | ast.AugAssign, left: Value, right: Value
+) -> Value | None:
+    """`+` and `*` of tuples and lists."""
+    if not isinstance(left, tuple):
+        return None
+    is_list = getattr(left, "maker", None) is list
+    if is_list and isinstance(node, ast.AugAssign):
+        raise Refusal("a list cannot be changed", "use an array")
+    if isinstance(node.op, ast.Add) and isinstance(right, tuple):
+        items = (*left, *right)
+    elif (
+        isinstance(node.op, ast.Mult)
+        and isinstance(count := known(right), int)
+        and count * len(left) <= _LONGEST_REPEAT
+    ):
+        discard(cx, site, left)
+        items = tuple(left) * count
+    else:
+        return None
+    return Items(list, items) if is_list else items
+
+
 def _short_circuit(cx: Context, site: Site, op: ast.boolop, left: Value, right: ast.expr) -> Value:
     return _and_or(cx, site, isinstance(op, ast.And), left, lambda: evaluate(cx, right))
 
@@ -255,7 +318,7 @@ def _short_circuit(cx: Context, site: Site, op: ast.boolop, left: Value, right: 
 def _and_or(cx: Context, site: Site, is_and: bool, left: Value, right: Callable[[], Value]) -> Value:
     holds = _truth(cx, site, left)
     if isinstance(left, Scalar) and left.kind.type is Type.BOOL:
-        left = Scalar(_boolean(not is_and).expr, left.kind)
+        left = Scalar(boolean(not is_and).expr, left.kind)
     then, otherwise = (right, lambda: left) if is_and else (lambda: left, right)
     return _bounded(cx, site, branches.either(cx, site, holds, then, otherwise))
 
@@ -275,22 +338,25 @@ def _comparisons(cx: Context, site: Site, left: Value, node: ast.Compare, link: 
 def _compare(cx: Context, site: Site, op: ast.cmpop, left: Value, right: Value) -> Value:
     if isinstance(op, ast.Is | ast.IsNot):
         discard(cx, site, (left, right))
-        return _boolean(_is_same(left, right) == isinstance(op, ast.Is))
+        return boolean(_is_same(left, right) == isinstance(op, ast.Is))
     if isinstance(op, ast.In | ast.NotIn):
         if not isinstance(right, tuple):
             raise Refusal("`in` needs a tuple on its right", "compare with the bounds, or write a loop")
         discard(cx, site, right)
-        found = _boolean(False)
+        found = boolean(False)
         for item in right:
             either = build.any_of([found.expr, _equal(cx, site, left, item)])
-            found = _boolean(_truth(cx, site, _bounded(cx, site, _boolean(either))))
+            found = boolean(_truth(cx, site, _bounded(cx, site, boolean(either))))
         if isinstance(found.expr, Const):
             discard(cx, site, left)
         return found if isinstance(op, ast.In) else arithmetic.logical_not(found)
     if isinstance(op, ast.Eq | ast.NotEq) and any(isinstance(side, Static | tuple) for side in (left, right)):
         discard(cx, site, (left, right))
         equal = _equal(cx, site, left, right)
-        return _boolean(equal if isinstance(op, ast.Eq) else build.negate(equal))
+        return boolean(equal if isinstance(op, ast.Eq) else build.negate(equal))
+    if isinstance(left, tuple) and isinstance(right, tuple):
+        discard(cx, site, (left, right))
+        return boolean(arithmetic.precedes(site, arithmetic.OPERATORS[type(op)][0], left, right))
     return arithmetic.compare(site, arithmetic.OPERATORS[type(op)][0], as_number(left), as_number(right))
 
 
@@ -311,12 +377,12 @@ def _equal(cx: Context, site: Site, left: Value, right: Value) -> Expr:
         case tuple(), tuple():
             pairs = zip(left, right, strict=False)
             return build.all_of(
-                [_boolean(len(left) == len(right)).expr, *(_equal(cx, site, a, b) for a, b in pairs)]
+                [boolean(len(left) == len(right)).expr, *(_equal(cx, site, a, b) for a, b in pairs)]
             )
         case Static(a), Static(b) if all(
             one is None or isinstance(one, str | type | np.dtype | enum.Enum) for one in (a, b)
         ):
-            return _boolean(bool(a == b)).expr
+            return boolean(bool(a == b)).expr
         case (Static(None | str()), Scalar() | Mixed() | tuple()) | (
             Scalar() | Mixed() | tuple(),
             Static(None | str()),
@@ -330,17 +396,18 @@ def _call(cx: Context, site: Site, node: ast.Call) -> Value:
         raise Refusal("`**` in a call is not supported", "name each argument")
     callee = evaluate(cx, node.func)
     spelling = ast.unparse(node.func) if isinstance(node.func, ast.Name | ast.Attribute) else "this"
+    if found := comprehensions.reduced(callee, node):
+        items, options = found
+        given = evaluate_all(cx, list(options.values()))
+        named = dict(zip(options, given, strict=True))
+        return INVALID if is_invalid(*given) else comprehensions.reduce(cx, site, callee, items, named)
     if not is_invalid(callee):
         calls.require_supported(cx, callee, spelling)
     positional = [item.value if isinstance(item, ast.Starred) else item for item in node.args]
     values = evaluate_all(cx, [*positional, *(keyword.value for keyword in node.keywords)])
     if is_invalid(callee, *values):
         return INVALID
-    arguments: list[Value] = []
-    for item, value in zip(node.args, values, strict=False):
-        if isinstance(item, ast.Starred) and not isinstance(value, tuple):
-            raise Refusal(f"`*` needs a tuple, not {describe(value)}")
-        arguments.extend(value if isinstance(item, ast.Starred) and isinstance(value, tuple) else [value])
+    arguments = _spread(node.args, values)
     keywords = {
         str(keyword.arg): value
         for keyword, value in zip(node.keywords, values[len(positional) :], strict=True)

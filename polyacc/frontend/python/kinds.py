@@ -53,11 +53,22 @@ _BY_CLASS: dict[Any, Kind] = {
     float: FLOAT,
     **{np.dtype(code).type: Kind(Type(np.dtype(code).name)) for code in "?bBhHiIlLqQefd"},
 }
+#: By the kind of their parts.
+COMPLEX_CLASSES: dict[Kind, type] = {
+    FLOAT: complex,
+    Kind(Type.F32): np.complex64,
+    Kind(Type.F64): np.complex128,
+}
 
 
 def kind_of_class(cls: type) -> Kind | None:
     is_bfloat16 = cls.__name__ == Type.BF16.value and issubclass(cls, np.generic)
     return Kind(Type.BF16) if is_bfloat16 else _BY_CLASS.get(cls)
+
+
+def kind_of_parts(cls: type) -> Kind | None:
+    """That of the real and the imaginary part, for a class of complex numbers."""
+    return next((kind for kind, known in COMPLEX_CLASSES.items() if known is cls), None)
 
 
 @functools.cache

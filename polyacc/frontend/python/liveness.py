@@ -21,19 +21,39 @@ def read_in(*nodes: ast.AST) -> Live:
 
 
 def assigned_in(*nodes: ast.AST) -> Live:
-    names = set()
-    for root in nodes:
-        for node in ast.walk(root):
-            match node:
-                case ast.Name(name, ast.Store() | ast.Del()) | ast.FunctionDef(name) | ast.ClassDef(name):
-                    names.add(name)
-                case ast.alias(name, alias):
-                    names.add(alias or name.partition(".")[0])
+    """The names that the code binds in its own scope."""
+    names, pending = set(), list(nodes)
+    while pending:
+        match node := pending.pop():
+            case ast.Name(name, ast.Store() | ast.Del()) | ast.FunctionDef(name) | ast.ClassDef(name):
+                names.add(name)
+            case ast.alias(name, alias):
+                names.add(alias or name.partition(".")[0])
+            case ast.Lambda() | ast.comprehension():
+                pass
+            case _:
+                pending.extend(ast.iter_child_nodes(node))
     return frozenset(names)
+
+
+def _read_later(body: Sequence[ast.stmt]) -> Live:
+    """By the nested functions that may outlast their statement, which an argument of a call does not."""
+    nodes = [node for stmt in body for node in ast.walk(stmt)]
+    passed = {
+        argument
+        for call in nodes
+        if isinstance(call, ast.Call)
+        for argument in (*call.args, *(keyword.value for keyword in call.keywords))
+    }
+    return read_in(
+        *(node for node in nodes if isinstance(node, ast.FunctionDef | ast.Lambda) and node not in passed)
+    )
 
 
 class Liveness:
     def __init__(self, body: Sequence[ast.stmt]) -> None:
+        self.body = body
+        self._always = _read_later(body)
         self.after: dict[ast.stmt, Live] = {}
         #: Where a loop decides whether to go on.
         self.at_head: dict[ast.stmt, Live] = {}
@@ -41,7 +61,7 @@ class Liveness:
 
     def _before_block(self, body: Sequence[ast.stmt], live: Live, on_break: Live, on_continue: Live) -> Live:
         for stmt in reversed(body):
-            self.after[stmt] = live
+            self.after[stmt] = live | self._always
             live = self._before(stmt, live, on_break, on_continue)
         return live
 
@@ -77,7 +97,7 @@ class Liveness:
         while True:
             wider = head | (self._before_block(loop.body, head, live, head) - assigned_in(header))
             if wider == head:
-                self.at_head[loop] = head
+                self.at_head[loop] = head | self._always
                 return head
             head = wider
 

@@ -4,44 +4,29 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from polyacc.frontend.python import branches, views
 from polyacc.frontend.python.assignments import assign_to
 from polyacc.frontend.python.context import Bindings, Context, Edge, Loop, PathEnds
-from polyacc.frontend.python.conversions import as_index
-from polyacc.frontend.python.expressions import condition, evaluate, evaluate_all, is_invalid
+from polyacc.frontend.python.expressions import condition
+from polyacc.frontend.python.iteration import Level, check_ends_evenly, iteration_of
 from polyacc.frontend.python.kinds import BOOL
 from polyacc.frontend.python.liveness import assigned_in, read_in
 from polyacc.frontend.python.powers import is_natural
 from polyacc.frontend.python.values import (
-    INVALID,
     UNBOUND,
     MaybeBound,
     Mixed,
     Refusal,
     Scalar,
     Site,
-    Static,
     Value,
-    View,
-    as_number,
-    describe,
-    integer,
 )
-from polyacc.frontend.python.variables import meet, narrowed, new_selector, selectors_in, settle, switch
-from polyacc.ir import Block, Body, Const, Exit, Expr, For, If, Op, Stmt, Var, While, build
+from polyacc.frontend.python.variables import meet, narrowed, new_selector, selectors_in, switch
+from polyacc.ir import Block, Body, Const, Exit, Expr, For, If, Stmt, Var, While, build
 
 _MAX_PASSES = 64
-
-
-@dataclass(frozen=True, slots=True)
-class _Iteration:
-    start: Expr
-    stop: Expr
-    step: Expr
-    #: The loop variable's value for a value of the counter.
-    item: Callable[[Expr], Value]
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,39 +39,44 @@ class _Settled:
 
 
 def for_loop(cx: Context, site: Site, stmt: ast.For) -> None:
-    try:
-        iteration = _iteration(cx, stmt.iter)
-    except Refusal as refusal:
-        cx.report(stmt.iter, refusal)
-        iteration = _unknown(cx)
-    trips = views.trip_count(iteration.start, iteration.stop, iteration.step)
-    if trips == views.ZERO:
+    iteration = iteration_of(cx, stmt.iter)
+    if not any(isinstance(node, ast.Break | ast.Return) for node in ast.walk(stmt)):
+        check_ends_evenly(cx, site, iteration)
+        iteration = replace(iteration, ends_evenly=build.TRUE)
+    levels = iteration.levels
+    if any(level.trips == views.ZERO for level in levels):
+        check_ends_evenly(cx, site, iteration)
         cx.translate_block(cx, stmt.orelse)
         return
     counters: list[Var] = []
 
     def begin() -> None:
-        assign_to(cx, stmt.target, iteration.item(counters[-1]))
+        assign_to(cx, stmt.target, iteration.item(counters[-len(levels) :]))
 
     def new_pass() -> None:
-        # A counter of its own, so that a view made from it differs from that of the pass before.
-        counters.append(cx.names.variable(_counter_name(stmt)))
-        cx.fixed.add(counters[-1])
-        if _never_negative(site, iteration):
-            cx.naturals.add(counters[-1])
+        # Counters of its own, so that a view made from them differs from that of the pass before.
+        for level, name in zip(levels, _counter_names(stmt, len(levels)), strict=True):
+            counters.append(cx.names.variable(name))
+            cx.fixed.add(counters[-1])
+            if _never_negative(site, level):
+                cx.naturals.add(counters[-1])
 
     settled = _settle(cx, site, stmt, new_pass, begin, lambda: cx.ended_counters.update(counters))
-    code = For(
-        counters[-1], iteration.start, iteration.stop, iteration.step, settled.body, position=site.position
-    )
-    after = _after_an_iteration(settled) if isinstance(trips, Const) else settled.head
-    _finish(cx, site, stmt, settled.loop, [code], after)
+    code = settled.body
+    for depth, level in enumerate(reversed(levels), 1):
+        start = build.add(counters[-depth - 1], level.start) if level.follows else level.start
+        code = (For(counters[-depth], start, level.stop, level.step, code, position=site.position),)
+    with cx.branch() as exhausted:
+        check_ends_evenly(cx, site, iteration)
+    always_runs = all(isinstance(level.trips, Const) and not level.follows for level in levels)
+    after = _after_an_iteration(settled) if always_runs else settled.head
+    _finish(cx, site, stmt, settled.loop, [*code, *exhausted], after)
 
 
-def _never_negative(site: Site, iteration: _Iteration) -> bool:
-    if not isinstance(iteration.step, Const):
+def _never_negative(site: Site, level: Level) -> bool:
+    if not isinstance(level.step, Const):
         return False
-    least = iteration.start if iteration.step.value > 0 else build.add(iteration.stop, 1)
+    least = level.start if level.step.value > 0 else build.add(level.stop, 1)
     return is_natural(site, least) == build.TRUE
 
 
@@ -195,64 +185,14 @@ def _finish(
     cx.bindings.update(meet(cx, site, edges, assigned_in(stmt) & cx.frame.liveness.after[stmt]))
 
 
-def _unknown(cx: Context) -> _Iteration:
-    """Stands in for a refused header, so that the faults in the body are reported too."""
-    return _Iteration(views.ZERO, cx.names.variable("unknown"), views.ONE, lambda counter: INVALID)
-
-
-def _iteration(cx: Context, node: ast.expr) -> _Iteration:
-    site = cx.site(node)
-    match node:
-        case ast.Call(ast.Name() | ast.Attribute() as function, arguments, []):
-            with cx.branch():
-                callee = evaluate(cx, function)
-            if callee == Static(range):
-                return _range(cx, site, evaluate_all(cx, arguments))
-            if callee == Static(reversed) and len(arguments) == 1:
-                return _reversed(_iteration(cx, arguments[0]))
-        case ast.List(listed):
-            node = ast.copy_location(ast.Tuple(listed), node)
-    value = settle(cx, site, evaluate(cx, node))
-    match value:
-        case _ if is_invalid(value):
-            return _unknown(cx)
-        case View(_, _, (axis, *_)) as view:
-            return _Iteration(views.ZERO, axis.extent, views.ONE, lambda at: views.item(site, view, at))
-        case tuple() as items:
-            return _Iteration(
-                views.ZERO,
-                build.const(len(items)),
-                views.ONE,
-                lambda at: branches.item_at(cx, site, items, at),
-            )
-    raise Refusal(f"a loop over {describe(value)} is not supported", "loop over a range, an array or a tuple")
-
-
-def _range(cx: Context, site: Site, arguments: list[Value]) -> _Iteration:
-    if is_invalid(*arguments):
-        return _unknown(cx)
-    if not 1 <= len(arguments) <= 3:
-        raise Refusal(f"`range` takes 1 to 3 arguments, not {len(arguments)}")
-    bounds = [as_index(site, as_number(argument), "an argument of `range`") for argument in arguments]
-    start, stop, step = (views.ZERO, *bounds, views.ONE) if len(bounds) == 1 else (*bounds, views.ONE)[:3]
-    cx.check(site, build.apply(Op.NE, step, 0), ValueError, "range() arg 3 must not be zero")
-    return _Iteration(start, stop, step, integer)
-
-
-def _reversed(forward: _Iteration) -> _Iteration:
-    start, step = forward.start, forward.step
-    if step == views.ONE:
-        last = build.sub(forward.stop, 1)
-    else:
-        last = build.add(start, build.mul(build.sub(views.trip_count(start, forward.stop, step), 1), step))
-    return _Iteration(last, build.sub(start, step), build.apply(Op.NEG, step), forward.item)
-
-
-def _counter_name(loop: ast.For) -> str:
-    """Reports print the counter's values under this name, so it is the target's only if they are the same."""
-    match loop:
-        case ast.For(ast.Name(name), ast.Call(ast.Name("range"))):
-            return name
-        case ast.For(ast.Tuple([ast.Name(name), _]), ast.Call(ast.Name("enumerate"), [_], [])):
-            return name
-    return "iteration"
+def _counter_names(loop: ast.For, depth: int) -> list[str]:
+    """Reports print a counter's values under its name, so that is a target's only if they are the same."""
+    spelled = ast.unparse(loop.iter.func).rpartition(".")[2] if isinstance(loop.iter, ast.Call) else ""
+    match loop.target, loop.iter:
+        case ast.Name(name), _ if spelled in ("range", "prange"):
+            return [name]
+        case ast.Tuple([ast.Name(name), _]), ast.Call(_, [_], []) if spelled == "enumerate" and depth == 1:
+            return [name]
+        case ast.Tuple(targets), _ if spelled == "ndindex" and len(targets) == depth:
+            return [target.id if isinstance(target, ast.Name) else "iteration" for target in targets]
+    return ["iteration"] * depth

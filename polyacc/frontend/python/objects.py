@@ -9,11 +9,14 @@ import numpy as np
 
 from polyacc.frontend.python import views
 from polyacc.frontend.python.context import Context
-from polyacc.frontend.python.kinds import dtype_of, kind_of_class
-from polyacc.frontend.python.surroundings import MISSING
+from polyacc.frontend.python.elements import is_array, is_named_tuple, parameters_for
+from polyacc.frontend.python.kinds import dtype_of, kind_of_class, kind_of_parts
+from polyacc.frontend.python.surroundings import MISSING, unbound
 from polyacc.frontend.python.values import (
+    Bound,
+    Complex,
+    Items,
     Mixed,
-    Record,
     Refusal,
     Scalar,
     Site,
@@ -27,20 +30,8 @@ from polyacc.frontend.python.values import (
 from polyacc.frontend.python.variables import discard
 from polyacc.ir import Type, build
 
-_PLAIN_ARRAYS = (np.ndarray, np.memmap)
 _LONGEST_SEQUENCE = 4096
 _DEEPEST_SEQUENCE = 8
-
-
-def is_array(thing: object) -> bool:
-    """Whether subscripts mean for `thing` what they mean for NumPy's arrays."""
-    if isinstance(thing, np.ndarray):
-        cls = type(thing)
-        same_subscripts = (
-            cls.__getitem__ is np.ndarray.__getitem__ and cls.__setitem__ is np.ndarray.__setitem__
-        )
-        return cls in _PLAIN_ARRAYS or same_subscripts
-    return hasattr(type(thing), "__polyacc_device_array__")
 
 
 def element_type(dtype: np.dtype[Any]) -> Type | None:
@@ -54,23 +45,32 @@ def adopt(cx: Context, thing: Any, name: str, depth: int = 0) -> Value:
         return number
     if is_array(thing):
         return _capture(cx, thing, name)
-    if type(thing) in (tuple, list):
+    if kind_of_parts(type(thing)):
+        return Complex(adopt(cx, thing.real, name), adopt(cx, thing.imag, name))
+    if method := unbound(thing):
+        return Bound(Static(method[0]), adopt(cx, method[1], name, depth + 1))
+    if type(thing) in (tuple, list) or is_named_tuple(type(thing)):
         if len(thing) > _LONGEST_SEQUENCE or depth >= _DEEPEST_SEQUENCE:
             raise Refusal(f"`{name}` is too long or too deeply nested", "make it a NumPy array")
         items = cx.surroundings.items(thing) if isinstance(thing, list) else thing
-        return tuple(adopt(cx, item, f"{name}[{number}]", depth + 1) for number, item in enumerate(items))
+        values = tuple(adopt(cx, item, f"{name}[{number}]", depth + 1) for number, item in enumerate(items))
+        return values if type(thing) is tuple else Items(type(thing), values)
     return Static(thing)
 
 
-def _capture(cx: Context, array: Any, name: str) -> View:
+def _capture(cx: Context, array: Any, name: str) -> Value:
     if id(array) not in cx.captured:
-        type = element_type(cx.surroundings.attribute(array, "dtype"))
-        if type is None:
-            raise Refusal(f"`{name}` has elements of type {array.dtype}, which is not supported")
-        parameter = build.strided_array(cx.names.fresh(name), type, cx.surroundings.attribute(array, "ndim"))
-        cx.captured[id(array)] = parameter, array
-        cx.fix_shape(parameter)
-    return views.whole(cx.captured[id(array)][0])
+        dtype, rank = (cx.surroundings.attribute(array, fact) for fact in ("dtype", "ndim"))
+        found = parameters_for(cx.names.fresh(name), dtype, rank)
+        if found is None:
+            raise Refusal(f"`{name}` has elements of type {dtype}, which is not supported")
+        cx.captured[id(array)] = found[0], array
+        for parameter, part in found[1]:
+            if part:
+                cx.surroundings.attribute(array, "shape")
+            cx.captured_parts[parameter] = part(array) if part else array
+            cx.fix_shape(parameter)
+    return cx.captured[id(array)][0]
 
 
 def attribute(cx: Context, site: Site, owner: Value, name: str) -> Value:
@@ -92,11 +92,6 @@ def attribute(cx: Context, site: Site, owner: Value, name: str) -> Value:
             raise Refusal(f"`.{name}` of an array is not supported", "loop over the elements")
         case Scalar() | Mixed(), "real":
             return owner
-        case Record(fields), _:
-            if name not in fields:
-                hint = "only numbers, arrays and tuples that the compiled function itself names can be read"
-                raise Refusal(f"the attribute `{name}` of this argument cannot be used", hint)
-            return fields[name]
         case Static(thing), _:
             found = cx.surroundings.attribute(thing, name)
             if found is MISSING:

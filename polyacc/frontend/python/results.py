@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from enum import Enum
 from typing import Any
 
 from polyacc.errors import Diagnostic
 from polyacc.frontend.python import views
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.conversions import cast, has_kind
+from polyacc.frontend.python.elements import Getter
 from polyacc.frontend.python.mixed import stays_held
 from polyacc.frontend.python.outputs import allocated_in_loops
 from polyacc.frontend.python.values import (
     INVALID,
     NONE,
+    Items,
     Mixed,
     Scalar,
     Site,
+    Static,
     Value,
     View,
     describe,
+    map_leaves,
 )
 from polyacc.frontend.python.variables import leaves, narrowed, selectors_in, switch
 from polyacc.ir import (
@@ -40,7 +46,7 @@ from polyacc.ir import (
     build,
     walk,
 )
-from polyacc.ir.function import Named, ReturnedView
+from polyacc.ir.function import Made, Named, ReturnedView
 
 
 class Results:
@@ -57,6 +63,7 @@ class Results:
         self.arrays: set[Array] = set()
         #: What else they name.
         self.objects: dict[str, Any] = {}
+        self.arguments: dict[str, Getter] = {}
         # Of the `return` at hand: its code, and the forms and copies that it has made.
         self._code: list[Stmt] = []
         self._views: dict[View, ReturnForm] = {}
@@ -87,10 +94,8 @@ class Results:
         return all(stays_held(value, case, value.kind.type, self._cx.exact) for case in value.cases)
 
     def _by_kind(self, position: Position, value: Value, mixed: Mixed) -> Body:
-        def replaced(part: Value, scalar: Scalar) -> Value:
-            if isinstance(part, tuple):
-                return tuple(replaced(item, scalar) for item in part)
-            return scalar if part is mixed else part
+        def replaced(whole: Value, scalar: Scalar) -> Value:
+            return map_leaves(whole, lambda leaf: scalar if leaf is mixed else leaf)
 
         *earlier, last = (case.value for case in mixed.cases)
         code = self.store(position, replaced(value, last))
@@ -109,7 +114,15 @@ class Results:
         )
 
     def _assign(self, position: Position, value: Value) -> ReturnForm:
+        for whole, name, get in self._cx.arguments.wholes:
+            if not isinstance(value, View) and value == whole:
+                self.arguments[name] = get
+                return Named(name)
         match value:
+            case Items():
+                return self._made(getattr(value.maker, "_make", list), self._assign(position, tuple(value)))
+            case Static(str() | Enum() as thing):
+                return Named(self._name(thing))
             case tuple():
                 return tuple(self._assign(position, item) for item in value)
             case Scalar(expr, kind) | Mixed(kind, expr):
@@ -121,6 +134,17 @@ class Results:
         if value not in (NONE, INVALID):
             self._cx.diagnostics.append(Diagnostic(position, f"returning {describe(value)} is not supported"))
         return None
+
+    def _name(self, thing: Any) -> str:
+        known = (
+            name for name, other in self.objects.items() if type(other) is type(thing) and other == thing
+        )
+        name = next(known, f"object {len(self.objects)}")
+        self.objects[name] = thing
+        return name
+
+    def _made(self, maker: Callable[..., Any], *parts: ReturnForm) -> Made:
+        return Made(self._name(maker), parts)
 
     def _carry(self, position: Position, expr: Expr) -> Var:
         key = len(self._code), expr.type

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from polyacc.frontend.python import loops
 from polyacc.frontend.python.assignments import augmented, plain
 from polyacc.frontend.python.branches import portable
-from polyacc.frontend.python.calls import RESULT
 from polyacc.frontend.python.context import Context, Edge, PathEnds
-from polyacc.frontend.python.expressions import condition, evaluate, is_invalid
+from polyacc.frontend.python.expressions import closure, condition, evaluate, is_invalid
+from polyacc.frontend.python.inlining import RESULT
 from polyacc.frontend.python.liveness import Live, assigned_in, inner_blocks, read_in
 from polyacc.frontend.python.values import INVALID, NONE, Refusal, Site, Static
-from polyacc.frontend.python.variables import discard, meet, narrowed, selectors_in, switch
+from polyacc.frontend.python.variables import assign, discard, meet, narrowed, selectors_in, switch
 from polyacc.ir import Const, If, Stmt, build
 
 _UNSUPPORTED: dict[type[ast.stmt], tuple[str, str]] = {
@@ -26,7 +26,7 @@ _UNSUPPORTED: dict[type[ast.stmt], tuple[str, str]] = {
     ast.Nonlocal: ("`nonlocal`", "return the value, or store it in an array"),
     ast.Import: ("`import` inside the function", "import at the top of the module"),
     ast.ImportFrom: ("`import` inside the function", "import at the top of the module"),
-    ast.FunctionDef: ("`def` inside the function", "define the helper outside"),
+    ast.FunctionDef: ("a decorator on a nested function", "define the helper outside"),
     ast.ClassDef: ("`class`", "define it outside"),
 }
 
@@ -80,6 +80,8 @@ def _translate(cx: Context, site: Site, stmt: ast.stmt) -> None:
             plain(cx, [target], value)
         case ast.AugAssign():
             augmented(cx, stmt)
+        case ast.FunctionDef(name, decorator_list=[]):
+            assign(cx, site, name, closure(cx, site, stmt))
         case ast.If():
             _if(cx, site, stmt)
         case ast.For():

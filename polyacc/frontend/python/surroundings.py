@@ -5,10 +5,10 @@ from __future__ import annotations
 import builtins
 import functools
 from collections.abc import Callable
-from types import CellType, FunctionType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from polyacc.frontend.python.kinds import kind_of_class
+from polyacc.frontend.python.kinds import kind_of_class, kind_of_parts
 
 MISSING: Any = object()
 
@@ -40,12 +40,29 @@ class Surroundings:
             return self.item(vars(owner), name)
         return self._watch(owner, name, functools.partial(getattr, owner, name, MISSING))
 
+    def member(self, cls: type, name: str) -> Any:
+        """What the class or one of its bases defines, as it was written, or MISSING."""
+        found = (
+            self._watch(base, (name,), functools.partial(vars(base).get, name, MISSING))
+            for base in cls.__mro__
+        )
+        return next((one for one in found if one is not MISSING), MISSING)
+
     def items(self, sequence: list[Any]) -> tuple[Any, ...]:
         return tuple(self._watch(sequence, None, functools.partial(tuple, sequence)))
 
     def _watch(self, owner: object, key: object, read: Callable[[], Any]) -> Any:
         # `read` keeps the owner alive, so its id stays its own.
         return self._seen.setdefault((id(owner), key), (read, read()))[1]
+
+
+def unbound(thing: Any) -> tuple[Any, Any] | None:
+    """The function and the object of a method, plain or jitted."""
+    if type(thing) is MethodType:
+        return thing.__func__, thing.__self__
+    if callable(thing) and hasattr(thing, "py_func") and getattr(thing, "_bound", ()):
+        return thing.py_func, thing._bound[0]
+    return None
 
 
 def _contents(cell: CellType) -> Any:
@@ -60,6 +77,10 @@ def _is_same(new: Any, old: Any) -> bool:
         return False
     if isinstance(old, tuple):
         return len(new) == len(old) and all(a is b or _is_same(a, b) for a, b in zip(new, old, strict=True))
+    if method := unbound(old):
+        return _is_same(unbound(new), method)
+    if kind_of_parts(type(old)):
+        return repr(new) == repr(old)
     if kind_of_class(type(old)):
         return bool(new == old) and (old != 0 or repr(new) == repr(old))
     return isinstance(old, str) and new == old

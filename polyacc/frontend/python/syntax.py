@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any, TypeAlias, TypeGuard
 
+from polyacc.frontend.python.liveness import assigned_in
 from polyacc.frontend.python.values import Refusal
 from polyacc.ir import Position
 
@@ -25,6 +26,7 @@ _WITH_OPERAND = frozenset(
 
 @dataclass(frozen=True)
 class Definition:
+    #: For a nested function, that of the outermost.
     code: CodeType
     node: _FunctionNode
     lines: list[str]
@@ -34,6 +36,15 @@ class Definition:
         if isinstance(self.node, ast.Lambda):
             return [ast.copy_location(ast.Return(self.node.body), self.node.body)]
         return self.node.body
+
+    @property
+    def name(self) -> str:
+        return getattr(self.node, "name", "<lambda>")
+
+    @functools.cached_property
+    def local_names(self) -> frozenset[str]:
+        parameters = (node.arg for node in ast.iter_child_nodes(self.node.args) if isinstance(node, ast.arg))
+        return assigned_in(*self.body).union(parameters)
 
     def position(self, node: ast.AST) -> Position:
         line = getattr(node, "lineno", self.node.lineno)

@@ -13,7 +13,9 @@ from polyacc.ir import (
     Check,
     Const,
     Exit,
+    For,
     If,
+    Op,
     Stmt,
     Var,
     build,
@@ -31,12 +33,24 @@ def drop_idle_exits(body: Body) -> Body:
     """Removes each exit that stands at the end of its block, and the blocks that nothing leaves."""
 
     def rule(stmt: Stmt) -> Iterable[Stmt]:
+        if isinstance(stmt, For):
+            return [_first_iteration(stmt) or stmt]
         if not isinstance(stmt, Block):
             return [stmt]
         inner = _without_last_exit(stmt.body, stmt.label)
         return [replace(stmt, body=inner)] if Exit(stmt.label) in walk.statements(inner) else inner
 
     return walk.rewrite_statements(body, rule)
+
+
+def _first_iteration(loop: For) -> Stmt | None:
+    """For a loop that always ends in it."""
+    if not (loop.body and isinstance(loop.body[-1], Exit) and isinstance(loop.step, Const)):
+        return None
+    runs = build.apply(Op.LT if loop.step.value > 0 else Op.GT, loop.start, loop.stop)
+    return If(
+        runs, (Assign(loop.counter, loop.start, position=loop.position), *loop.body), position=loop.position
+    )
 
 
 def _without_last_exit(body: Body, label: str) -> Body:

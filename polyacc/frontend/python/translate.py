@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any
 
 from polyacc.errors import CompileError, Diagnostic
 from polyacc.frontend import phases
-from polyacc.frontend.python import calls, tags, tidy
+from polyacc.frontend.python import inlining, tags, tidy
+from polyacc.frontend.python.arguments import Arguments
 from polyacc.frontend.python.context import Context
+from polyacc.frontend.python.elements import Getter
 from polyacc.frontend.python.outputs import with_output_parameters
 from polyacc.frontend.python.results import Results
 from polyacc.frontend.python.statements import translate_block
 from polyacc.frontend.python.surroundings import Surroundings
-from polyacc.frontend.python.values import Refusal, Site, Value
-from polyacc.ir import Array, Body, Function, Position, Var, walk
+from polyacc.frontend.python.values import Refusal, Site
+from polyacc.ir import Body, Function, Position, Var, walk
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,14 +29,13 @@ class Translation:
     captured: dict[str, Any]
     #: What the forms of its returned value name, other than arrays.
     objects: dict[str, Any]
+    #: Likewise, for what each call takes from its arguments.
+    returned_arguments: dict[str, Getter]
 
 
-def translate(
-    function: FunctionType, parameters: tuple[Var | Array, ...], arguments: Mapping[str, Value], exact: bool
-) -> Translation:
-    """`arguments` are the values of the function's own parameters, made from `parameters`."""
+def translate(function: FunctionType, arguments: Arguments, exact: bool) -> Translation:
     try:
-        return _translate(function, parameters, arguments, exact)
+        return _translate(function, arguments, exact)
     except Refusal as refusal:
         problem = refusal.message, refusal.hint
     except RecursionError:
@@ -44,37 +44,30 @@ def translate(
     raise CompileError(Diagnostic(Position(code.co_filename, code.co_firstlineno), *problem))
 
 
-def _translate(
-    function: FunctionType, parameters: tuple[Var | Array, ...], arguments: Mapping[str, Value], exact: bool
-) -> Translation:
-    cx = Context(exact, translate_block)
-    for parameter in parameters:
-        if isinstance(parameter, Array):
-            cx.fix_shape(parameter)
-        else:
-            cx.fixed.add(parameter)
-    frame = calls.open_frame(cx, function)
+def _translate(function: FunctionType, arguments: Arguments, exact: bool) -> Translation:
+    cx = Context(arguments, exact, translate_block)
+    cx.admit_arguments()
+    frame = inlining.open_frame(cx, function)
     site = Site(frame.definition.position(frame.definition.node), exact)
-    calls.run_frame(cx, frame, site, arguments)
+    inlining.run_frame(cx, frame, site, arguments.values)
     results = Results(cx)
     for edge in frame.returns.edges:
-        cx.moves[edge.label] = results.store(edge.position, edge.bindings[calls.RESULT])
+        cx.moves[edge.label] = results.store(edge.position, edge.bindings[inlining.RESULT])
     if cx.diagnostics:
         cx.fail()
 
-    captured = cx.captured.values()
     translated = Function(
         function.__name__,
         site.position,
-        (*parameters, *(array for array, _ in captured)),
+        (*(slot.parameter for slot in arguments.slots), *cx.captured_parts),
         tidy.drop_idle_exits(tidy.fill_edges(tuple(cx.code), cx.moves)),
         results.variables,
         tuple(results.forms) or (None,),
     )
     translated = with_output_parameters(translated, results.arrays, cx.names)
     translated = replace(translated, body=_tidied(cx, translated.body, translated.results))
-    arrays = {array.name: thing for array, thing in captured}
-    return Translation(translated, cx.surroundings, arrays, results.objects)
+    arrays = {array.name: thing for array, thing in cx.captured_parts.items()}
+    return Translation(translated, cx.surroundings, arrays, results.objects, results.arguments)
 
 
 def _tidied(cx: Context, body: Body, results: tuple[Var, ...]) -> Body:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Set
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+import ast
+from collections.abc import Callable, Iterable, Sequence, Set
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeAlias
 
-from polyacc.frontend.python.kinds import INT, INTS, Kind, kind_of_class
+import numpy as np
+
+from polyacc.frontend.python.kinds import BOOL, FLOAT, INT, INTS, Kind, kind_of_class
 from polyacc.ir import Array, Checked, Const, Expr, Fault, Position, Var, build
 
 
@@ -97,9 +100,60 @@ class Static:
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """An object that is an argument, with those of its attributes that the function names."""
+    """An object among the arguments. Its attributes become parameters as they are read."""
 
-    fields: Mapping[str, Value]
+    name: str
+    cls: type
+    #: Gives None for one that it lacks.
+    attribute: Callable[[str], Value | None] = field(compare=False)
+    #: Whether the object itself has the attribute, whatever its class has.
+    has_own: Callable[[str], bool] = field(compare=False)
+
+
+class Items(tuple["Value", ...]):
+    """A named tuple, or a list that is never changed."""
+
+    maker: Any
+
+    def __new__(cls, maker: type, items: Iterable[Value]) -> Self:
+        made = super().__new__(cls, items)
+        made.maker = maker
+        return made
+
+
+@dataclass(frozen=True, slots=True)
+class Complex:
+    """A complex number as two numbers, or an array of them as two arrays of one shape."""
+
+    real: Value
+    imag: Value
+
+
+@dataclass(frozen=True, slots=True)
+class Structured:
+    """An array of records, or at rank 0 one record. A field has these axes, and then its own."""
+
+    dtype: np.dtype[Any]
+    rank: int
+    fields: tuple[Value, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Bound:
+    """A function with its first argument: a method."""
+
+    function: Static
+    owner: Value
+
+
+@dataclass(frozen=True, slots=True)
+class Closure:
+    """A function that is defined within the one being translated."""
+
+    node: ast.FunctionDef | ast.Lambda
+    #: The label that the defining frame returns to.
+    scope: str
+    defaults: tuple[Value, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,7 +186,20 @@ class Invalid:
 
 Number: TypeAlias = Scalar | Mixed
 Value: TypeAlias = (
-    Number | View | Slice | Static | Record | Choice | MaybeBound | Unbound | Invalid | tuple["Value", ...]
+    Number
+    | View
+    | Slice
+    | Static
+    | Record
+    | Complex
+    | Structured
+    | Bound
+    | Closure
+    | Choice
+    | MaybeBound
+    | Unbound
+    | Invalid
+    | tuple["Value", ...]
 )
 
 NONE = Static(None)
@@ -156,6 +223,48 @@ class Site:
         return build.fold(Checked(value, condition, self.fault(error, message)))
 
 
+def parts_of(value: Value) -> tuple[Value, ...] | None:
+    """For a value that variables hold part by part."""
+    match value:
+        case Complex(real, imag):
+            return real, imag
+        case Bound(_, owner):
+            return (owner,)
+        case tuple(parts) | Structured(fields=parts):
+            return parts
+    return None
+
+
+def with_parts(value: Value, parts: Iterable[Value]) -> Value:
+    match value:
+        case Complex():
+            return Complex(*parts)
+        case Bound(function):
+            return Bound(function, *parts)
+        case Structured():
+            return replace(value, fields=tuple(parts))
+        case Items():
+            return Items(value.maker, parts)
+    return tuple(parts)
+
+
+def map_leaves(value: Value, change: Callable[[Value], Value]) -> Value:
+    parts = parts_of(value)
+    return change(value) if parts is None else with_parts(value, [map_leaves(part, change) for part in parts])
+
+
+def alike(values: Sequence[Value]) -> list[Value] | None:
+    """The values, if all have parts and are of one sort. Real numbers among complex ones become complex."""
+    if any(isinstance(value, Complex) for value in values):
+        zero = Scalar(build.const(0, FLOAT.type), FLOAT)
+        values = [Complex(value, zero) if isinstance(value, Scalar | Mixed) else value for value in values]
+    sorts = [
+        parts is not None and (getattr(value, "maker", None), with_parts(value, [NONE] * len(parts)))
+        for value, parts in zip(values, map(parts_of, values), strict=True)
+    ]
+    return list(values) if all(sort and sort == sorts[0] for sort in sorts) else None
+
+
 def constant(value: object) -> Scalar | None:
     """A Python or NumPy number as a scalar, or None for anything else."""
     kind = kind_of_class(type(value))
@@ -176,16 +285,28 @@ def integer(expr: Expr | int) -> Scalar:
     return Scalar(build.as_expr(expr), INT)
 
 
+def boolean(holds: Expr | bool) -> Scalar:
+    return Scalar(build.const(holds, BOOL.type) if isinstance(holds, bool) else holds, BOOL)
+
+
 def describe(value: Value) -> str:
     match value:
         case Scalar(_, kind) | Mixed(kind):
             return f"a value of type {kind}"
         case View():
             return "an array"
+        case Items() if value.maker is list:
+            return "a list"
         case tuple():
             return "a tuple"
-        case Record():
-            return "an object"
+        case Complex(real):
+            return "a complex number" if isinstance(real, Scalar | Mixed) else "a complex array"
+        case Structured(_, rank):
+            return "a structured array" if rank else "a record"
+        case Bound() | Closure():
+            return "a function"
+        case Record(name, cls):
+            return f"`{name}`, of type {cls.__name__}"
         case Static(None):
             return "None"
         case Static(int()):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from polyacc.frontend.python.context import Bindings, Context, Edge, PathEnds
 from polyacc.frontend.python.conversions import TAG, cast, convert, narrowest
@@ -18,10 +19,13 @@ from polyacc.frontend.python.values import (
     UNBOUND,
     Case,
     Choice,
+    Closure,
+    Complex,
     Invalid,
     MaybeBound,
     Mixed,
     Number,
+    Record,
     Refusal,
     Scalar,
     Site,
@@ -30,7 +34,11 @@ from polyacc.frontend.python.values import (
     Unbound,
     Value,
     View,
+    alike,
     as_number,
+    map_leaves,
+    parts_of,
+    with_parts,
 )
 from polyacc.frontend.python.views import map_view
 from polyacc.ir import INDEX, Apply, Assign, Cast, Const, Expr, If, Op, Select, Stmt, Type, Var, build, walk
@@ -65,9 +73,10 @@ def map_exprs(value: Value, change: Callable[[Expr], Expr]) -> Value:
             return Slice(start and change(start), stop and change(stop), change(step))
         case Choice(selector, options):
             return Choice(selector, tuple(map_exprs(option, change) for option in options))
-        case tuple():
-            return tuple(map_exprs(item, change) for item in value)
-    return value
+        case Closure(defaults=defaults):
+            return replace(value, defaults=tuple(map_exprs(default, change) for default in defaults))
+    parts = parts_of(value)
+    return value if parts is None else with_parts(value, [map_exprs(part, change) for part in parts])
 
 
 def exprs_of(value: Value) -> list[Expr]:
@@ -82,11 +91,11 @@ def exprs_of(value: Value) -> list[Expr]:
 
 
 def leaves(value: Value) -> Iterator[Value]:
-    if isinstance(value, tuple):
-        for item in value:
-            yield from leaves(item)
-    else:
+    parts = parts_of(value)
+    if parts is None:
         yield value
+    for part in parts or ():
+        yield from leaves(part)
 
 
 def settle(cx: Context, site: Site, value: Value, name: str = "value") -> Value:
@@ -123,6 +132,13 @@ def _hold(cx: Context, site: Site, name: str, value: Value) -> Value:
             place = _place(cx, name, [value], carrier_of(value).type)
             cx.code.extend(_in_parallel(cx, site, _moves(cx, name, value, place)))
             return place
+        case Complex(Scalar() | Mixed() as real, Scalar() | Mixed() as imag):
+            parts = {f"{name}.real": real, f"{name}.imag": imag}
+            if not all(cx.is_fixed(carrier_of(part)) for part in parts.values()):
+                places = {key: _place(cx, key, [part], carrier_of(part).type) for key, part in parts.items()}
+                moves = [move for key in parts for move in _moves(cx, key, parts[key], places[key])]
+                cx.code.extend(_in_parallel(cx, site, moves))
+                return Complex(*places.values())
     return settle(cx, site, value, name)
 
 
@@ -227,9 +243,10 @@ def selectors_in(values: Iterable[Value]) -> dict[Var, int]:
 
 
 def narrowed(value: Value, selector: Var, option: int) -> Value:
-    if isinstance(value, tuple):
-        return tuple(narrowed(item, selector, option) for item in value)
-    return value.options[option] if isinstance(value, Choice) and value.selector == selector else value
+    return map_leaves(
+        value,
+        lambda leaf: leaf.options[option] if isinstance(leaf, Choice) and leaf.selector == selector else leaf,
+    )
 
 
 def switch(site: Site, selector: Var, bodies: Sequence[Sequence[Stmt]]) -> list[Stmt]:
@@ -269,13 +286,8 @@ class _Meeting:
         ]
         if invalid := [value for value in bound if isinstance(value, Invalid)]:
             return INVALID if INVALID in invalid else invalid[0]
-        tuples = [value for value in bound if isinstance(value, tuple)]
-        if len(tuples) == len(bound) and len(set(map(len, tuples))) == 1:
-            columns = zip(
-                *(value if isinstance(value, tuple) else [UNBOUND] * len(tuples[0]) for value in values),
-                strict=True,
-            )
-            return tuple(self.unite(f"{name}[{number}]", column) for number, column in enumerate(columns))
+        if wholes := alike(bound):
+            return self._unite_parts(name, values, wholes)
         numbers = [value for value in bound if isinstance(value, Scalar | Mixed)]
         if len(numbers) == len(bound):
             number = _place(cx, name, numbers)
@@ -285,12 +297,21 @@ class _Meeting:
             for moves, value in zip(self.moves, values, strict=True):
                 moves.extend(_moves(cx, name, value, place))
             return place
-        if not all(isinstance(value, View | Static | Choice) for value in bound):
+        if not all(isinstance(value, View | Static | Choice | Record | Closure) for value in bound):
             return Invalid("it is a number, an array, a tuple or None depending on the path taken")
         if walk.variables(*exprs_of(tuple(bound))) & cx.ended_counters:
             return Invalid("it is a view that was made in a loop that has ended")
         self.differing[name] = values
         return Choice(self._selector, (Static(name),))
+
+    def _unite_parts(self, name: str, values: Sequence[Value], wholes: Sequence[Value]) -> Value:
+        """`wholes` stand for those of `values` that are bound."""
+        first, bound = wholes[0], iter(wholes)
+        count = len(parts_of(first) or ())
+        rows = [(UNBOUND,) * count if value == UNBOUND else parts_of(next(bound)) or () for value in values]
+        labels = (".real", ".imag") if isinstance(first, Complex) else [f"[{at}]" for at in range(count)]
+        columns = zip(labels, zip(*rows, strict=True), strict=True)
+        return with_parts(first, [self.unite(name + label, column) for label, column in columns])
 
 
 def meet(
@@ -320,13 +341,11 @@ def meet(
 
     def completed(value: Value) -> Value:
         match value:
-            case tuple():
-                return tuple(map(completed, value))
             case Choice(_, (Static(name),)):
                 return Choice(selector, options[name])
         return value
 
-    return {name: completed(value) for name, value in united.items() if value != UNBOUND}
+    return {name: map_leaves(value, completed) for name, value in united.items() if value != UNBOUND}
 
 
 def _select_version(site: Site, selector: Var, arriving: Value, versions: list[Value]) -> list[Stmt]:
