@@ -10,10 +10,30 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from polyacc.ir import Type
+from polyacc.ir.operations import MATH_FUNCTIONS
 
 _KB = 1024
 _LINUX_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 _DARWIN_CACHES = {1: b"hw.l1dcachesize", 2: b"hw.l2cachesize", 3: b"hw.l3cachesize"}
+#: What is taken from libmvec. Its `cbrt` and `log10` are left, since they miss results that are whole numbers.
+_VECTOR_MATH = (
+    *("exp", "exp2", "expm1", "log", "log2", "log1p", "pow", "hypot", "erf", "erfc"),
+    *(
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "atan2",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "acosh",
+        "atanh",
+    ),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +50,8 @@ class Processor:
     l2_bytes: int = 512 * _KB
     l3_bytes: int = 8192 * _KB
     line_bytes: int = 64
+    #: The math functions that this process has for vectors: see `vector_symbol`.
+    vector_math: tuple[str, ...] = ()
 
     def lanes(self, type: Type) -> int:
         """How many values a vector register holds."""
@@ -48,7 +70,27 @@ def this_processor() -> Processor:
     l1 = found.get(1, usual.l1_bytes)
     l2 = max(found.get(2, usual.l2_bytes), l1)
     l3 = max(found.get(3, usual.l3_bytes), l2)
-    return Processor(llvmlite.binding.get_host_cpu_name(), features.flatten(), *vectors, l1, l2, l3)
+    math = _load_vector_math() if features.get("avx2") and features.get("fma") else ()
+    name = llvmlite.binding.get_host_cpu_name()
+    return Processor(name, features.flatten(), *vectors, l1, l2, l3, vector_math=math)
+
+
+def vector_symbol(function: str, is_double: bool) -> str:
+    """The name in glibc's libmvec of a math function on the vectors of AVX2."""
+    operands = "v" * MATH_FUNCTIONS[function]
+    return f"_ZGVdN4{operands}_{function}" if is_double else f"_ZGVdN8{operands}_{function}f"
+
+
+def _load_vector_math() -> tuple[str, ...]:
+    try:
+        library = ctypes.CDLL("libmvec.so.1", ctypes.RTLD_GLOBAL)
+    except OSError:
+        return ()
+    return tuple(
+        function
+        for function in _VECTOR_MATH
+        if all(hasattr(library, vector_symbol(function, is_double)) for is_double in (False, True))
+    )
 
 
 def vector_unit(features: Collection[str], is_arm: bool) -> tuple[int, int]:

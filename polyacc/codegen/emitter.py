@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from polyacc import ir
-from polyacc.codegen import totals
+from polyacc.codegen import totals, vector_math
 from polyacc.codegen.code import Action, Instrumentation, Region, Site, Space
 from polyacc.codegen.scalars import Scalars
 from polyacc.codegen.text import Builder, bytes_constant, complete
+from polyacc.codegen.vector_math import VectorFunction
 from polyacc.ir import Op, Type, walk
 from polyacc.ir.layout import PACK_BYTES
 from polyacc.ir.verify import InvalidIR
@@ -30,6 +31,9 @@ class Module:
     instrumentation: Instrumentation
     #: Each fault's number. The host program and the kernels share it.
     faults: dict[ir.Fault, int]
+    #: The math functions that the program takes from the vector library, and those that this module calls.
+    vectorised: frozenset[VectorFunction] = frozenset()
+    called: set[VectorFunction] = field(default_factory=set)
     parts: list[str] = field(default_factory=list)
     tables: dict[bytes, str] = field(default_factory=dict)
     #: The number of the next metadata node. Lower ones are left for fixed text.
@@ -50,7 +54,7 @@ class Module:
             self.parts.append(part)
 
     def text(self) -> str:
-        return complete(self.parts)
+        return complete([*self.parts, *vector_math.definitions(self.called)])
 
 
 class Memory(NamedTuple):
@@ -249,8 +253,8 @@ class Emitter:
                 return self.load(expr)
             case ir.Cast(value, type):
                 return self.scalars.cast(self.expression(value), value.type, type)
-            case ir.Call(function, operands, type):
-                return self.scalars.math(function, type, [self.expression(operand) for operand in operands])
+            case ir.Call():
+                return self._math(expr)
             case ir.Select():
                 return self._select(expr)
             case ir.Subscript():
@@ -259,6 +263,13 @@ class Emitter:
                 self.require(self.expression(condition), fault)
                 return self.expression(value)
         return self.special_expression(expr)
+
+    def _math(self, call: ir.Call) -> str:
+        operands = [self.expression(operand) for operand in call.operands]
+        if (version := VectorFunction.of(call)) and version in self.module.vectorised:
+            self.module.called.add(version)
+            return self.scalars.by_function(version.name, call.type, operands)
+        return self.scalars.math(call.function, call.type, operands)
 
     def _select(self, expr: ir.Select) -> str:
         builder, type = self.builder, self.scalars.type(expr.type)

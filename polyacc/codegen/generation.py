@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from polyacc.codegen import vector_math
 from polyacc.codegen.code import Code, Instrumentation, KernelCode
 from polyacc.codegen.cpu import CpuEmitter
 from polyacc.codegen.emitter import Module
@@ -27,7 +28,8 @@ def generate(
     if options.target != "sim":
         instrumentation = Instrumentation.NONE
     faults: dict[Fault, int] = {}
-    device, host = Module(options, instrumentation, faults), Module(options, instrumentation, faults)
+    vectorised = vector_math.wanted_by(program, options)
+    device, host = (Module(options, instrumentation, faults, vectorised) for _ in range(2))
     has_fault_record = any(map(can_fault, program.kernels))
     kernels = []
     for number, kernel in enumerate(program.kernels):

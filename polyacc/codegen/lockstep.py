@@ -43,7 +43,7 @@ class Lockstep:
     def statement(self, stmt: ir.Assign | ir.Update) -> None:
         target, value = stmt.target, stmt.value
         if isinstance(stmt, ir.Update):
-            value = ir.Apply(stmt.op, (target, value), target.type)
+            value = ir.Apply(stmt.op, (value, target) if stmt.flipped else (target, value), target.type)
         result = self._expression(value)
         if isinstance(target, ir.Load):
             result = self._vectors.to_stored(result, target.type)

@@ -114,6 +114,11 @@ class Scalars:
             return self.from_bits(self._value(f"call i16 @next_after.i16({arguments})"), type)
         return self._round(self._math(function, _working_type(type), *wide), type)
 
+    def by_function(self, name: str, type: Type, operands: Sequence[str]) -> str:
+        """Calls a function on floats of the working type."""
+        wide = [self._widen(operand, type) for operand in operands]
+        return self._round(self._function(name, _working_type(type), *wide), type)
+
     def cast(self, value: str, source: Type, target: Type) -> str:
         if source is target:
             return value
