@@ -38,9 +38,7 @@ _PANEL_WIDTH = 32
 
 def block_elimination(options: Options, cluster: Cluster, planner: Planner) -> Node | None:
     group = cluster.group
-    if not may_eliminate(group):
-        return None
-    cycles = [part.group for part in fuse(group, lambda *_: None, lambda _: False, 1)]
+    cycles = cycles_of(group)
     found = [each for each in map(find_elimination, cycles) if each]
     if not found or not (steps := _block_size(options, found[0], is_parallel=cluster.band is not None)):
         return None
@@ -49,42 +47,58 @@ def block_elimination(options: Options, cluster: Cluster, planner: Planner) -> N
     return _blocked(found[0], steps, steps // 2 if options.tiny_tiles else _PANEL_WIDTH, planner)
 
 
+def cycles_of(group: Group) -> list[Group]:
+    """The group's cycles of dependences, or none if it plainly has no elimination."""
+    if not may_eliminate(group):
+        return []
+    return [part.group for part in fuse(group, lambda *_: None, lambda _: False, 1)]
+
+
 def _block_size(options: Options, elimination: Elimination, is_parallel: bool) -> int:
     """0 leaves the loops to the other strategies."""
     scope = elimination.group.region.scope
-    if is_parallel:
-        (axis,) = elimination.group.axes([elimination.step], "step")
-        is_long = build.apply(
-            Op.GT, static_extent(scope, axis.low, axis.high), 4 if options.tiny_tiles else _FEW_STEPS
-        )
-        if not scope.witness.assume(is_long, "each of the independent problems has many steps"):
-            return 0
+    if is_parallel and not has_many_steps(elimination, 4 if options.tiny_tiles else _FEW_STEPS):
+        return 0
     if options.tiny_tiles:
         return scope.witness.choose("blocked.steps", 4, (0, 2))
     is_ample = device_of(options.arch).shared_bytes >= _AMPLE_SHARED_BYTES
     return scope.witness.choose("blocked.steps", 64 if is_ample else 32, (0, 16, 32, 64, 96))
 
 
-def _blocked(elimination: Elimination, steps: int, width: int, planner: Planner) -> Node | None:
+def has_many_steps(elimination: Elimination, few: int) -> bool:
+    scope = elimination.group.region.scope
+    (axis,) = elimination.group.axes([elimination.step], "step")
+    is_long = build.apply(Op.GT, static_extent(scope, axis.low, axis.high), few)
+    return scope.witness.assume(is_long, "an elimination has many steps")
+
+
+def blocks_of(elimination: Elimination, steps: int) -> tuple[Axis, Group, dict[tuple[bool, ...], Group]]:
+    """The loop over blocks, one block, and its parts in order, by which positions lie beyond the block."""
     (block,) = elimination.group.axes([_tiles_of(elimination.step, steps)], "block")
     inside = elimination.group.at([block])
-    positions = elimination.positions
-    problems = [_tiles_of(elimination.sides, width)] if elimination.sides else []
-    problems += elimination.batch
 
     def part(beyond: Sequence[bool]) -> Group:
         def instances(statement: Statement) -> isl.Set:
             domain = inside.domains[statement]
-            for position, is_beyond in zip(positions, beyond, strict=True):
+            for position, is_beyond in zip(elimination.positions, beyond, strict=True):
                 far = _beyond(position[statement], block, steps)
                 domain = domain.intersect(far) if is_beyond else domain.subtract(far)
             return domain
 
         return inside.restricted({statement: instances(statement) for statement in inside.statements})
 
+    choices = itertools.product((False, True), repeat=len(elimination.positions))
+    return block, inside, {beyond: group for beyond in choices if (group := part(beyond)).domains}
+
+
+def _blocked(elimination: Elimination, steps: int, width: int, planner: Planner) -> Node | None:
+    block, inside, groups = blocks_of(elimination, steps)
+    positions = elimination.positions
+    problems = [_tiles_of(elimination.sides, width)] if elimination.sides else []
+    problems += elimination.batch
     kernels: list[list[Node]] = [[], []]
-    for beyond in itertools.product((False, True), repeat=len(positions)):
-        if not all(beyond) and (group := part(beyond)).domains:
+    for beyond, group in groups.items():
+        if not all(beyond):
             along = [_tiles_of(position, width) for position in itertools.compress(positions, beyond)]
             if (kernel := _panels(group, [*along, *problems], elimination.step)) is None:
                 return None
@@ -94,8 +108,7 @@ def _blocked(elimination: Elimination, steps: int, width: int, planner: Planner)
         parts = [panel.group.domains for panel in panels]
         both = {s: union(found) for s in inside.statements if (found := [p[s] for p in parts if s in p])}
         panels = [Steps(inside.restricted(both), tuple(panels), at_once=True)]
-    trailing = part([True] * len(positions))
-    rest = [planner.plan(trailing, repeated=True)] if trailing.domains else []
+    rest = [planner.plan(group, repeated=True) for beyond, group in groups.items() if all(beyond)]
     return Sequential(elimination.group, block, Steps(inside, (*diagonal, *panels, *rest)), block_steps=steps)
 
 
