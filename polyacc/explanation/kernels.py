@@ -152,7 +152,9 @@ def _mapping(node: Parallel) -> Iterator[str]:
                 if isinstance(each, Parallel)
             )
             yield f"a team of lanes for each {spelled(*axes)}, sharing {', '.join(dict.fromkeys(inner))}"
-            if columns:
+            if columns and columns.panel:
+                yield "a block keeps a panel of neighbouring columns in shared memory, for all the passes"
+            elif columns:
                 split = ", and several blocks share a row" if columns.is_split else ""
                 yield f"each lane keeps {columns.each} columns in registers{split}"
         case Contraction():

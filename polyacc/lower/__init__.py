@@ -26,6 +26,7 @@ from polyacc.ir import (
     walk,
 )
 from polyacc.lower.chunks import lower_chunks
+from polyacc.lower.column_panels import lower_column_panels
 from polyacc.lower.contraction import lower_contraction
 from polyacc.lower.graphs import with_graphs
 from polyacc.lower.homes import Homes
@@ -50,6 +51,7 @@ from polyacc.schedule.stencils import TimeTiles
 from polyacc.schedule.strategies.contraction.forms import PackedContraction
 from polyacc.schedule.tree import (
     Chunks,
+    ColumnPanel,
     Columns,
     Contraction,
     Node,
@@ -163,6 +165,8 @@ def _kernel(node: Parallel, site: Site, launcher: Launcher) -> Body:
         case Threads():
             tiled = lower_transpose(node, node.mapping, site, launcher) if node.mapping.transposes else None
             return tiled or lower_threads(node, node.mapping, site, launcher)
+        case Rows(columns=Columns(panel=ColumnPanel()) as columns):
+            return lower_column_panels(node, node.mapping, columns, site, launcher)
         case Rows(columns=Columns() as columns):
             return lower_sweep(node, node.mapping, columns, site, launcher)
         case Rows():

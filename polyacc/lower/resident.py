@@ -1,13 +1,13 @@
-"""Which elements of a row stay in its lanes' registers, across the row's loops or across all rows."""
+"""Which elements of a row stay on the chip, across the row's loops or across all rows."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from polyacc.ir import Array, Body, Expr, Load, Var, build, walk
 from polyacc.lower import elements
-from polyacc.lower.packs import is_contiguous
+from polyacc.lower.packs import address_slope
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,8 @@ class Resident:
     outlives_rows: bool
 
 
-def residents(
-    passes: Sequence[Pass], column: Var, row: Collection[Var], others: Body, room: int
-) -> list[Resident]:
-    """`row` has the variables that tell rows apart, `others` the kernel's remaining code.
-
-    `room` is the bytes that a lane has for each of its columns.
-    """
+def residents(passes: Sequence[Pass], column: Var, row: Collection[Var], others: Body) -> list[Resident]:
+    """The candidates, best first. `row` has the variables that tell rows apart, `others` the other code."""
     everything = tuple(stmt for each in passes for stmt in each.body)
     changed = walk.written_by(everything + others)
     found = (
@@ -49,9 +44,10 @@ def residents(
             walk.read_by(others) | walk.written_by(others),
         )
         for element in elements.touched(everything)
-        if is_contiguous(element, column) and elements.is_steady(everything + others, element)
+        if elements.is_steady(everything + others, element)
+        and address_slope(element, column) not in (None, build.const(0))
     )
-    return list(_fitting(sorted(filter(None, found), key=_gain, reverse=True), room))
+    return sorted(filter(None, found), key=_gain, reverse=True)
 
 
 def _resident(
@@ -94,9 +90,8 @@ def _gain(resident: Resident) -> tuple[int, bool]:
     return len(resident.passes) - 1 + resident.outlives_rows, not resident.outlives_rows
 
 
-def _fitting(candidates: Sequence[Resident], room: int) -> Iterator[Resident]:
+def fitting(candidates: Iterable[Resident], room: int, size: Callable[[Resident], int]) -> Iterator[Resident]:
     for resident in candidates:
-        size = max(resident.element.type.size, 4)
-        if size <= room:
-            room -= size
+        if size(resident) <= room:
+            room -= size(resident)
             yield resident

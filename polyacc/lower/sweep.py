@@ -19,7 +19,8 @@ from polyacc.lower.fold import Partials
 from polyacc.lower.homes import LANE, LANES
 from polyacc.lower.launch import Design, HostCode, Launcher, power_of_two
 from polyacc.lower.loops import only_if, substituted
-from polyacc.lower.resident import Pass, Resident, residents
+from polyacc.lower.packs import is_contiguous
+from polyacc.lower.resident import Pass, Resident, fitting, residents
 from polyacc.lower.rows import BUSY_BLOCKS
 from polyacc.lower.site import Site
 from polyacc.lower.teams import TEAM_IN_GRID, Team
@@ -34,7 +35,7 @@ _ROWS_A_TEAM = 20
 
 
 def lower_sweep(node: Parallel, mapping: Rows, columns: Columns, site: Site, launcher: Launcher) -> Body:
-    sweep = _Sweep(node, mapping, columns, site)
+    sweep = Sweep(node, mapping, columns, site)
     threads, names = launcher.block_threads, site.names
     team = Team(names.variable("mask", Type.U32), threads, sweep.share)
     row = (*sweep.loads(outliving=False), *team.code(mapping.team, sweep.in_row), *sweep.stores())
@@ -64,7 +65,7 @@ def lower_sweep(node: Parallel, mapping: Rows, columns: Columns, site: Site, lau
     return (*launch, *(stmt for partials in sweep.partials for stmt in partials.fold(launcher, node)))
 
 
-class _Sweep:
+class Sweep:
     def __init__(self, node: Parallel, mapping: Rows, columns: Columns, site: Site) -> None:
         band, names = node.band, site.names
         self._columns, self._site = columns, site
@@ -100,13 +101,8 @@ class _Sweep:
         serial = (inner for inner in nodes(mapping.team) if isinstance(inner, Serial))
         others = [stmt for inner in serial for stmt in self.in_row.run(inner.group.domains)]
         others += (stmt for totals in self._row_totals.values() for stmt in totals.commit())
-        sums_bytes = sum(
-            max(each.type.size, 4) for totals, _ in self.column_sums for each in totals.accumulators
-        )
-        room = _REGISTER_BYTES // columns.each - sums_bytes
-        self.residents = residents(
-            self._passes, self._column, {a.variable for a in mapping.axes}, tuple(others), room
-        )
+        row = {axis.variable for axis in mapping.axes}
+        self.residents = list(self._chosen(residents(self._passes, self._column, row, tuple(others))))
         held: list[Var | Load] = [
             *(r.element for r in self.residents),
             *(each for t, _ in self.column_sums for each in t.accumulators),
@@ -115,6 +111,13 @@ class _Sweep:
             {each: names.variable(walk.storage(each).name, each.type) for each in held}
             for _ in range(columns.each)
         ]
+
+    def _chosen(self, candidates: Iterable[Resident]) -> Iterator[Resident]:
+        """Those that a warp loads from whole sectors, as far as there are registers."""
+        sums = (each for totals, _ in self.column_sums for each in totals.accumulators)
+        room = _REGISTER_BYTES // self._columns.each - sum(max(each.type.size, 4) for each in sums)
+        contiguous = (each for each in candidates if is_contiguous(each.element, self._column))
+        return fitting(contiguous, room, lambda resident: max(resident.element.type.size, 4))
 
     def _pass(self, loop: Parallel) -> Pass:
         (axis,) = loop.band.axes
@@ -188,10 +191,13 @@ class _Sweep:
             work.applies, walk.replace_expressions(work.body, uniform), [*held, *sums]
         )
         code = (*(Assign(variable, element) for element, variable in uniform.items()), *unrolled)
-        occurs = site.condition(loop.group.occurs)
+        occurs = build.all_of([team.has_point, site.condition(loop.group.occurs)])
         if loop in self._row_parts:
             published = self._row_parts[loop].publish(self._piece, self.point)
             return (*totals.start(), *only_if(occurs, code), *team.finish(totals, published))
+        if team.has_point != build.TRUE:
+            committed = only_if(occurs, totals.commit())
+            return (*totals.start(), *only_if(occurs, code), *team.finish(totals, committed))
         return only_if(occurs, (*totals.start(), *code, *team.finish(totals, totals.commit())))
 
     def clear_sums(self) -> Iterator[Stmt]:

@@ -15,8 +15,8 @@ from polyacc.lower.totals import WHOLE_WARP, Totals
 from polyacc.schedule.group import Axis
 from polyacc.schedule.tree import Node, Parallel, Sequential, Serial, Steps
 
-_TEAMS_A_BLOCK = Geometry("threads", 1)
-TEAM_IN_GRID = build.add(build.mul(Geometry("block", 0), _TEAMS_A_BLOCK), TEAM)
+TEAMS_A_BLOCK = Geometry("threads", 1)
+TEAM_IN_GRID = build.add(build.mul(Geometry("block", 0), TEAMS_A_BLOCK), TEAM)
 
 
 @dataclass
@@ -26,6 +26,8 @@ class Team:
     #: The code with which the lanes share one parallel loop, and finish its totals.
     share: Callable[[Team, Parallel, Site], Body]
     shared: list[Array] = field(default_factory=list)
+    #: Where teams wait for one another, one may have to go through the motions without a point.
+    has_point: Expr = build.TRUE
 
     def block(self, host: HostCode, lanes: Expr) -> tuple[Expr, Expr, Expr]:
         """A team larger than a warp has a block to itself, since it waits at the block's barrier."""
@@ -38,7 +40,7 @@ class Team:
         """The teams take the points in turn. `number` counts them, the first axis fastest."""
         extents = [site.extent(axis) for axis in axes]
         point = unfold(number, [axis.variable for axis in axes], [site.start(axis) for axis in axes], extents)
-        step = build.mul(Geometry("blocks", 0), _TEAMS_A_BLOCK)
+        step = build.mul(Geometry("blocks", 0), TEAMS_A_BLOCK)
         first_lane = build.cast(build.apply(Op.AND, build.mul(TEAM, LANES), WARP_SIZE - 1), Type.U32)
         lanes = build.negate(build.apply(Op.SHL, WHOLE_WARP, build.cast(LANES, Type.U32)))
         return (
@@ -48,9 +50,9 @@ class Team:
 
     @property
     def wait(self) -> Stmt:
-        return self._wait(ends_on_fault=False)
+        return self.barrier(ends_on_fault=False)
 
-    def _wait(self, ends_on_fault: bool) -> Stmt:
+    def barrier(self, ends_on_fault: bool) -> Stmt:
         block, lanes = (Barrier(mask, ends_on_fault) for mask in (None, self.mask))
         return If(build.apply(Op.GT, LANES, WARP_SIZE), (block,), (lanes,))
 
@@ -61,7 +63,10 @@ class Team:
                 body = site.run(group.domains)
                 # The others must not use an index that the first lane refused.
                 may_fault = walk.can_fault(*(e for stmt in walk.statements(body) for e in walk.inputs(stmt)))
-                return (*only_if(is_zero(LANE), body), self._wait(may_fault))
+                return (
+                    *only_if(build.all_of([is_zero(LANE), self.has_point]), body),
+                    self.barrier(may_fault),
+                )
             case Steps():
                 return tuple(stmt for child in node.children for stmt in self.code(child, site))
             case Sequential():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import islpy as isl
@@ -129,6 +129,15 @@ class Totals:
     def start(self) -> Body:
         return tuple(Assign(t.accumulator, identity(t.update.op, t.accumulator.type)) for t in self._totals)
 
+    def shuffles(self, mask: Expr, shares_totals: Callable[[int], Expr]) -> Iterator[Stmt]:
+        """Combines within a warp. `shares_totals` tells whether lanes so far apart work on the same ones."""
+        for distance in (1 << bit for bit in range(WARP_SIZE.bit_length() - 1)):
+            step: list[Stmt] = []
+            for total in self._totals:
+                other = self._outside.names.variable("other", total.accumulator.type)
+                step += [Shuffle(other, total.accumulator, build.const(distance), mask), total.absorb(other)]
+            yield from only_if(shares_totals(distance), tuple(step))
+
     def combine(
         self, lane: Expr, lanes: Expr, mask: Expr, block_threads: int
     ) -> tuple[Body, tuple[Array, ...]]:
@@ -137,13 +146,7 @@ class Totals:
         `lanes` is a power of two. More lanes than a warp has are the whole block.
         """
         names = self._outside.names
-        body: list[Stmt] = []
-        for distance in (1 << bit for bit in range(WARP_SIZE.bit_length() - 1)):
-            step: list[Stmt] = []
-            for total in self._totals:
-                other = names.variable("other", total.accumulator.type)
-                step += [Shuffle(other, total.accumulator, build.const(distance), mask), total.absorb(other)]
-            body += only_if(build.apply(Op.GT, lanes, distance), tuple(step))
+        body = list(self.shuffles(mask, lambda distance: build.apply(Op.GT, lanes, distance)))
         warps = block_threads // WARP_SIZE
         slots = {
             t: build.dense_array(names.fresh("warps"), t.accumulator.type, [warps]) for t in self._totals

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import graphlib
 import heapq
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ _SMALL_ARRAY_BYTES = 256
 Part = frozenset[Statement]
 #: Its second argument says whether loops may be reordered.
 FindBand = Callable[[Group, bool], Band | None]
+BandTest = Callable[[Band], bool]
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,13 @@ class Cluster:
     band: Band | None
 
 
-def fuse(group: Group, find_band: FindBand, may_fuse: Callable[[Band], bool], most: int) -> list[Cluster]:
+def fuse(
+    group: Group,
+    find_band: FindBand,
+    may_fuse: BandTest,
+    most: int,
+    holds_columns: BandTest = lambda band: False,
+) -> list[Cluster]:
     """The clusters in an order that respects the dependences. Fusion stops at `most` statements."""
     edges = {d.ends for d in group.dependences}
     # A scalar whose copies would outgrow every array must stay in a register, so its users stay together.
@@ -47,6 +55,24 @@ def fuse(group: Group, find_band: FindBand, may_fuse: Callable[[Band], bool], mo
         return find_band(group.only(part), reorder)
 
     bands = {part: band_of(part) for part in part_of.values()}
+    panels: set[Part] = set()
+
+    def merge(merged: Part, band: Band) -> None:
+        nonlocal reach
+        bands[merged] = band
+        part_of.update(dict.fromkeys(merged, merged))
+        edges.update(itertools.permutations(merged, 2))
+        reach = _reachability(group.statements, edges)
+
+    # Column sums would draw their neighbours into a sweep along the rows, so panels get the first pick.
+    summing = [s for s in group.statements if (band := bands[part_of[s]]) and band.column_sums]
+    for a, b in itertools.product(summing, group.statements):
+        if b in reach[a] - part_of[a] and matrices(a) & matrices(b):
+            between = frozenset(s for s in reach[a] if b in reach[s])
+            if len(between) <= most and (band := band_of(between)) and holds_columns(band):
+                merge(between, band)
+                panels.add(between)
+
     for a, b, related in _candidates(group):
         first, second = part_of[a], part_of[b]
         merged = first | second
@@ -57,11 +83,10 @@ def fuse(group: Group, find_band: FindBand, may_fuse: Callable[[Band], bool], mo
         if any(not merged.isdisjoint(reach[t]) for t in beyond):
             continue
         band = band_of(merged, related)
-        if band is not None and _is_worth_fusing(old_first, old_second, band) and may_fuse(band):
-            bands[merged] = band
-            part_of.update(dict.fromkeys(merged, merged))
-            edges |= {(a, b), (b, a)}
-            reach = _reachability(group.statements, edges)
+        if band is None or not _is_worth_fusing(old_first, old_second, band) or not may_fuse(band):
+            continue
+        if not any(panel <= merged for panel in panels) or holds_columns(band):
+            merge(merged, band)
     return [Cluster(group.only(part), bands[part]) for part in _in_order(part_of, edges)]
 
 
@@ -113,11 +138,11 @@ def _candidates(group: Group) -> Iterator[tuple[Statement, Statement, bool]]:
         yield source, sink, True
     for at, later in enumerate(group.statements):
         for earlier in reversed(group.statements[max(at - 3, 0) : at]):
-            if common_depth([earlier, later]) or _matrices(earlier) & _matrices(later):
+            if common_depth([earlier, later]) or matrices(earlier) & matrices(later):
                 yield earlier, later, False
 
 
-def _matrices(statement: Statement) -> set[Array]:
+def matrices(statement: Statement) -> set[Array]:
     """The arrays of which each instance reads an element of its own."""
     loads = (expr for expr in walk.expressions(statement.body) if isinstance(expr, Load))
     return {load.array for load in loads if len(walk.variables(*load.indices) & set(statement.counters)) > 1}

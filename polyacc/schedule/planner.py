@@ -36,6 +36,8 @@ class Planner:
     is_thorough: bool = True
     allow_column_sums: bool = False
     may_fuse: Callable[[Band], bool] = lambda band: True
+    #: Whether a band keeps its columns on the chip, and so does better than column sums would.
+    holds_columns: Callable[[Band], bool] = lambda band: False
     fallback: Planner | None = None
     #: Strategies for groups whose loops carry dependences, tried in order before the plain ones.
     tilings: tuple[Callable[[Cluster, Planner], Node | None], ...] = ()
@@ -43,7 +45,8 @@ class Planner:
     tile_wavefront: Callable[[Sequential], Node | None] = lambda untiled: None
 
     def plan(self, group: Group, repeated: bool = False) -> Node:
-        clusters = fuse(group, self._find_band, self.may_fuse, _MOST_FUSED if self.is_thorough else 1)
+        most = _MOST_FUSED if self.is_thorough else 1
+        clusters = fuse(group, self._find_band, self.may_fuse, most, self.holds_columns)
         planned = [self._cluster(cluster, repeated) for cluster in clusters]
         steps: list[Node] = []
         for is_serial, neighbours in itertools.groupby(planned, lambda node: isinstance(node, Serial)):

@@ -10,6 +10,7 @@ from polyacc.schedule.bands import Band
 from polyacc.schedule.cpu.planner import cpu_planner
 from polyacc.schedule.planner import Planner
 from polyacc.schedule.strategies.blocked import block_elimination
+from polyacc.schedule.strategies.column_panels import find_column_panels
 from polyacc.schedule.strategies.contraction import find_contraction, tiled_for_the_call
 from polyacc.schedule.strategies.pivots import save_pivots
 from polyacc.schedule.strategies.recurrences import find_recurrences
@@ -36,6 +37,8 @@ def planner_for(options: Options, is_thorough: bool) -> Planner:
     def map_to_gpu(band: Band, insist: bool = True) -> Parallel | None:
         if (found := find_contraction(band)) and (contraction := tiled_for_the_call(band, found, options)):
             return Parallel(band, contraction)
+        if panels := find_column_panels(band, options):
+            return Parallel(band, panels)
         if rows := find_rows(band):
             mapping = with_rows_in_registers(band, rows, options, insist)
             return Parallel(band, mapping) if mapping else None
@@ -67,4 +70,10 @@ def planner_for(options: Options, is_thorough: bool) -> Planner:
     # Rows too long for a block are planned again without the fusion that keeps them from being split, and
     # what still has no strategy then, without column sums.
     unfused = replace(last, allow_column_sums=True, may_fuse=stays_splittable, fallback=last)
-    return replace(last, map_band=map_to_gpu, allow_column_sums=True, fallback=unfused)
+    return replace(
+        last,
+        map_band=map_to_gpu,
+        allow_column_sums=True,
+        holds_columns=lambda band: find_column_panels(band, options) is not None,
+        fallback=unfused,
+    )

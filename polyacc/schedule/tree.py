@@ -90,6 +90,16 @@ class Threads:
 
 
 @dataclass(frozen=True, eq=False)
+class ColumnPanel:
+    """The teams go down a matrix's columns, side by side, and keep their elements in shared memory."""
+
+    #: Of a block.
+    threads: int
+    #: The teams of a block that make up one sector, which is the least that a panel has.
+    teams_a_sector: int
+
+
+@dataclass(frozen=True, eq=False)
 class Columns:
     """All loops of all rows lie within these limits, and each lane keeps `each` columns in registers."""
 
@@ -98,6 +108,7 @@ class Columns:
     each: int
     #: Whether a row is longer than a block's lanes hold, so that several blocks share it.
     is_split: bool = False
+    panel: ColumnPanel | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,9 +28,13 @@ def plain(name):
 @every_kernel
 @pytest.mark.filterwarnings("ignore::polyacc.PerformanceWarning")
 def test_polyacc_computes_it(kernel, target):
-    # On a GPU every one of them has kernels. On the CPU, ordered code may be the better choice.
+    # On a GPU the heavy statements of each are parallel. On the CPU, ordered code may be the better choice.
     function = polyacc.jit(kernel.loops, target=target, strict=target != "cpu")
     require_equal(kernel, outputs_of(kernel, function, tiny(kernel)), plain(kernel.name))
+    if target != "cpu":
+        statements = function.explain(*kernel.arguments(tiny(kernel))).to_dict()["statements"]
+        deepest = max(each["depth"] for each in statements)
+        assert all(each["parallel_dims"] for each in statements if each["depth"] == deepest)
 
 
 @every_kernel

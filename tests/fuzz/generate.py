@@ -7,7 +7,7 @@ from functools import partial
 
 from hypothesis import strategies as st
 
-from tests.fuzz import eliminations, products, recurrences, running_values, sweeps, time_loops
+from tests.fuzz import column_passes, eliminations, products, recurrences, running_values, sweeps, time_loops
 from tests.fuzz.tree import (
     Array,
     Assign,
@@ -438,6 +438,7 @@ class Builder:
                 partial(time_loops.time_loop, self): 3,
                 partial(sweeps.sweep, self): 4,
                 partial(sweeps.through_scratch, self): 1,
+                partial(column_passes.column_passes, self): 2,
             }
             body += self.weighted(nests)()
             self.readable = list(self.returned)

@@ -235,30 +235,6 @@ def test_small_independent_problems_are_left_to_threads():
     assert "blocked" not in strategies(batch_of_lu, np.stack([dominant(6)] * 50))
 
 
-def test_gram_schmidt_takes_a_norm_in_one_launch():
-    def gram_schmidt(A, Q):
-        m, n = A.shape
-        for k in range(n):
-            squares = 0.0
-            for i in range(m):
-                squares += A[i, k] * A[i, k]
-            norm = math.sqrt(squares)
-            for i in range(m):
-                Q[i, k] = A[i, k] / norm
-            for j in range(k + 1, n):
-                projection = 0.0
-                for i in range(m):
-                    projection += Q[i, k] * A[i, j]
-                for i in range(m):
-                    A[i, j] -= projection * Q[i, k]
-
-    compiled = checked(gram_schmidt, _tiny_tiles=True)
-    for shape in ((70, 5), (3, 1), (0, 0)):
-        compiled.verify(floats(*shape), np.zeros(shape))
-    arguments = floats(70, 5), np.zeros((70, 5))
-    assert strategies(compiled, *arguments)[-4:] == ["persistent", "reduction", "combine", "map"]
-
-
 def test_lu_touches_a_fifth_of_the_sectors():
     blocked, plain = (
         polyacc.jit(lu_kij, target="sim", pin=pin).profile(dominant(96)).to_dict()

@@ -21,6 +21,8 @@ from polyacc.options import Options
 from polyacc.schedule.group import Axis, Group
 from polyacc.schedule.outline import Outline
 from polyacc.schedule.tree import (
+    ColumnPanel,
+    Columns,
     Node,
     Parallel,
     Persistence,
@@ -48,6 +50,8 @@ _RESIDENT_THREADS = 2048
 _UNKNOWN_TRIPS = 64
 #: A row has one warp here, and a launch would give a longer one more.
 _LONGEST_ROW = 512
+#: A warp that goes down a column wastes most of each sector, which a launch of panels does not.
+_LONGEST_COLUMN = 64
 #: One block takes about as long over this many elements as a launch costs.
 _LONGEST_VECTOR = 8192
 #: A cooperative launch waits for the stream, which fewer steps do not repay.
@@ -106,6 +110,13 @@ def _can_be_a_step(node: Node) -> bool:
     if isinstance(node, Parallel):
         return isinstance(node.mapping, Threads | Rows) and not node.band.column_sums
     return not (isinstance(node, Sequential) and node.tiles)
+
+
+def _has_panels(node: Node) -> bool:
+    match node:
+        case Parallel(_, Rows(columns=Columns(panel=ColumnPanel()))):
+            return True
+    return False
 
 
 @dataclass(frozen=True)
@@ -180,7 +191,8 @@ def _persistence(loop: Sequential, options: Options) -> Persistence | None:
         rows = [length for leaf in leaves for length in _row_lengths(leaf)]
         if not at_most(inner_steps, _MOST_INNER_STEPS, "a step has few steps of its own"):
             return None
-        if rows and not at_most(_greatest(rows), _LONGEST_ROW, "a step's rows are short enough for a warp"):
+        longest = _LONGEST_COLUMN if any(map(_has_panels, leaves)) else _LONGEST_ROW
+        if rows and not at_most(_greatest(rows), longest, "a step's rows are short enough for a warp"):
             return None
         if spans_grid := not at_most(width, for_block, "one block is enough for a step"):
             steps = build.mul(_extent(loop.group, loop.axis), inner_steps)

@@ -59,7 +59,7 @@ def with_rows_in_registers(band: Band, rows: Rows, options: Options, insist: boo
     another. With `insist`, None where a split is called for and they do.
     """
     scope = band.group.region.scope
-    columns = _columns(band, rows)
+    columns = columns_of(band, rows) if rows.lanes_are_contiguous else None
     default = 2 if options.tiny_tiles else _COLUMNS_A_LANE
     each = scope.witness.choose("rows.columns", default, (8, 4, 0)) if columns else 0
     if columns is None or not each:
@@ -91,8 +91,9 @@ def can_split(band: Band, rows: Rows) -> bool:
     )
 
 
-def _columns(band: Band, rows: Rows) -> Columns | None:
-    if not rows.lanes_are_contiguous or any(isinstance(node, Sequential) for node in nodes(rows.team)):
+def columns_of(band: Band, rows: Rows) -> Columns | None:
+    """None unless each lane can have the same columns in all loops of a row."""
+    if any(isinstance(node, Sequential) for node in nodes(rows.team)):
         return None
     loops = [node.band for node in nodes(rows.team) if isinstance(node, Parallel)]
     body = [stmt for loop in loops for statement in loop.group.statements for stmt in statement.body]
