@@ -89,7 +89,7 @@ def _schedule(
     loops: Loops, scope: Scope, options: Options, is_thorough: bool = True
 ) -> tuple[Loops, Outline]:
     loops = expose_scalars(loops, scope.witness, options.exact)
-    scheduled = outline(loops, scope, planner_for(options, is_thorough))
+    scheduled = outline(loops, scope, planner_for(options, is_thorough), options)
     if is_thorough and options.target != "cpu":
         scheduled = with_persistent_loops(scheduled, options)
     return loops, scheduled

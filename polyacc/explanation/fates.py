@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from polyacc.explanation import causes
 from polyacc.explanation.spelling import UserNames
-from polyacc.ir import Assign, Block, Body, Const, Exit, For, Load, Update, Var, While, walk
+from polyacc.ir import NOWHERE, Assign, Block, Body, Const, Exit, For, Load, Update, Var, While, walk
 from polyacc.model.dependences import Dependence, Kind
 from polyacc.model.region import Region
 from polyacc.model.scope import Scope
@@ -52,12 +52,13 @@ class Fates:
             if isinstance(stmt, Block) and stmt.label in self.outline.regions:
                 yield from self._in_region(self.outline.regions[stmt.label], depth)
                 continue
+            is_loop = isinstance(stmt, For | While) and stmt.position != NOWHERE  # not a search's strips
             if isinstance(stmt, Assign | Update):
                 yield StatementReport(stmt.position, depth, 0)
-            elif isinstance(stmt, For | While):
+            elif is_loop and isinstance(stmt, For | While):
                 yield self._unscheduled_loop(stmt, depth, _NOT_AFFINE)
             for inner in walk.bodies(stmt):
-                yield from self.on_host(inner, depth + isinstance(stmt, For | While))
+                yield from self.on_host(inner, depth + is_loop)
 
     def _unscheduled_loop(self, loop: For | While, depth: int, otherwise: str) -> LoopReport:
         """A loop on the host or inside one statement. An earlier attempt may have modelled it."""
@@ -138,6 +139,8 @@ class Fates:
     def _spread_loop(
         self, report: LoopReport, loop: For, carried: Sequence[Dependence], paths: Paths
     ) -> LoopReport:
+        if verdict := self.outline.verdicts.get(loop.counter):
+            return replace(report, fate=verdict.fate, reason=verdict.reason)
         for d in carried:
             if d.kind is not Kind.REDUCTION and (path := paths[d.ends[0]]) == paths[d.ends[1]]:
                 if isinstance(path[-1], Parallel) and isinstance(path[-1].mapping, Scan):

@@ -256,12 +256,26 @@ def storage(place: Place) -> Var | Array:
     return place.array if isinstance(place, Load) else place
 
 
+def storages(*roots: Expr) -> set[Var | Array]:
+    return {storage(expr) for expr in subexpressions(*roots) if isinstance(expr, Var | Load)}
+
+
+def places(body: Iterable[Stmt]) -> Iterator[Place]:
+    """Every mention of a variable or an element, whether it is read or written."""
+    for stmt in statements(body):
+        yield from (e for e in subexpressions(*inputs(stmt), *targets(stmt)) if isinstance(e, Var | Load))
+
+
 def read_by(body: Iterable[Stmt]) -> set[Var | Array]:
     return {storage(expr) for expr in expressions(body) if isinstance(expr, Var | Load)}
 
 
 def written_by(body: Iterable[Stmt]) -> set[Var | Array]:
     return {storage(place) for stmt in statements(body) for place in targets(stmt)}
+
+
+def writers(body: Iterable[Stmt], item: Var | Array) -> list[Stmt]:
+    return [stmt for stmt in statements(body) if item in map(storage, targets(stmt))]
 
 
 def can_fault(*roots: Expr) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -11,6 +12,7 @@ from polyacc.ir import Body, Expr, For, Load, Names, Stmt, build, walk
 from polyacc.lower.homes import Homes
 from polyacc.lower.loops import loops_over, only_if
 from polyacc.model.context import renew_budget
+from polyacc.model.periodic import without_division
 from polyacc.model.statements import Statement
 from polyacc.model.symbols import Symbols
 from polyacc.schedule.group import Axis, Group
@@ -83,6 +85,8 @@ class Site:
             code = walk.rewrite_statements(code, lambda stmt: [self.deferred.get(id(stmt), stmt)])
             if statement in self.staged:
                 code = walk.replace_expressions(code, self.staged[statement])
+            cheaply = functools.partial(without_division, scope=statement.scope)
+            code = walk.rewrite_statements(code, lambda stmt: [walk.map_expressions(stmt, cheaply)])
             return walk.rewrite_expressions(code, self.homes.place)
 
         return loops_over(domains, {statement: body(statement) for statement in domains}, self.context)

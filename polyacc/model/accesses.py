@@ -40,6 +40,7 @@ from polyacc.model.context import EVERYTHING, constant, eliminate, renew_budget,
 from polyacc.model.ranges import greatest_value
 from polyacc.model.scope import Scope
 from polyacc.model.statements import Statement
+from polyacc.normalize.speculation import counted_from_start
 
 Storage = Var | Array
 
@@ -240,12 +241,7 @@ def no_negative_writes(body: Body, scope: Scope) -> isl.Set:
 
 def _unchecked(index: Expr) -> Expr:
     """The index wherever its check passes."""
-    match index:
-        case Subscript(inner, extent, True):
-            return build.select(build.apply(Op.LT, inner, 0), build.add(inner, extent), inner)
-        case Subscript(inner):
-            return inner
-    return index
+    return counted_from_start(index) if isinstance(index, Subscript) else index
 
 
 def may_be_flattened(index: Expr, scope: Scope) -> bool:

@@ -122,6 +122,8 @@ class Forms:
                 return Form(constant(value), int(value), int(value))
             case Apply(Op.MIN | Op.MAX | Op.ABS) | Select() if self.witness.is_static(expr):
                 return None  # one parameter is cheaper for isl than several pieces
+            case Select(Apply(Op.LT, (_, Const(0)))) if walk.variables(expr) <= steady | self.witness.inputs:
+                return None  # so is a steady subscript that may count from the end
             case Apply(Op.NEG, (inner,)):
                 return self.form(Apply(Op.SUB, (build.const(0), inner), INDEX), steady)
             case Apply(Op.ABS, (inner,)):

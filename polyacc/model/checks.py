@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from polyacc.ir import (
     Apply,
+    Assign,
     Body,
     Cast,
     Check,
@@ -28,6 +29,7 @@ from polyacc.ir import (
 from polyacc.ir.operations import COMPARISONS
 from polyacc.ir.source import WRONG_SIZE
 from polyacc.model.context import renew_budget
+from polyacc.model.periodic import without_division
 from polyacc.model.ranges import within
 from polyacc.model.scope import Scope
 from polyacc.model.widen import widened
@@ -41,10 +43,15 @@ def remove_checks(body: Body, scope: Scope) -> Body:
 
 def _statement(stmt: Stmt, scope: Scope) -> Iterable[Stmt]:
     renew_budget()
-    stmt = walk.map_expressions(stmt, lambda expr: _expression(expr, scope))
+    stmt = walk.map_expressions(stmt, lambda expr: simplified(expr, scope))
     match stmt:
         case Check(condition, fault) if _always_holds(condition, fault, scope):
             return []
+        case Assign(Load() as target, value) if target.array not in walk.storages(value):
+            indices = (
+                without_division(each, scope) if scope.knows(each) else each for each in target.indices
+            )
+            return [replace(stmt, target=replace(target, indices=tuple(indices)))]
         case If(condition, then, otherwise):
             holds, fails = scope.branches(condition)
             return [replace(stmt, then=remove_checks(then, holds), otherwise=remove_checks(otherwise, fails))]
@@ -64,19 +71,20 @@ def _always_holds(condition: Expr, fault: Fault, scope: Scope) -> bool:
     return fails is not scope and not walk.can_fault(condition) and scope.never(fails.domain, reason)
 
 
-def _expression(expr: Expr, scope: Scope) -> Expr:
+def simplified(expr: Expr, scope: Scope) -> Expr:
+    """Without the checks that guards settle, and with its subscripts and comparisons widened."""
     if isinstance(expr, Select):
-        condition = _expression(expr.condition, scope)
+        condition = simplified(expr.condition, scope)
         holds, fails = scope.branches(condition)
-        return build.select(condition, _expression(expr.then, holds), _expression(expr.otherwise, fails))
-    expr = walk.with_operands(expr, tuple([_expression(operand, scope) for operand in walk.operands(expr)]))
+        return build.select(condition, simplified(expr.then, holds), simplified(expr.otherwise, fails))
+    expr = walk.with_operands(expr, tuple([simplified(operand, scope) for operand in walk.operands(expr)]))
     match expr:
         case Subscript():
             return _subscript(expr, scope)
         case Checked(value, condition, fault) if _always_holds(condition, fault, scope):
             return value
         case Cast(value, Type.BOOL) if value.type.is_integer and scope.knows(value):
-            return _expression(build.apply(Op.NE, value, 0), scope)
+            return simplified(build.apply(Op.NE, value, 0), scope)
         case Apply(op, (left, right)) if op in COMPARISONS and left.type.is_integer and scope.knows(expr):
             a, b = widened(scope, left), widened(scope, right)
             if a is not None and b is not None:

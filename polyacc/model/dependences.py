@@ -11,8 +11,9 @@ from enum import Enum
 
 import islpy as isl
 
-from polyacc.ir import Op
+from polyacc.ir import Array, Block, For, Op, While, walk
 from polyacc.model.accesses import Mode, Reference, Storage
+from polyacc.model.appending import only_appends
 from polyacc.model.context import CONTEXT, IN, OUT, renew_budget
 from polyacc.model.statements import Statement, common_depth
 
@@ -61,8 +62,18 @@ def dependences(references: Iterable[Reference]) -> Iterator[Dependence]:
                 continue
             renew_budget()
             relation = source.relation.apply_range(sink.relation.reverse()).intersect(runs_before(a, b))
+            if source is sink and _appends(source):
+                relation = relation.subtract(same_iteration(a, b, len(a.loops) - 1))
             if not relation.is_empty():
                 yield Dependence(source, sink, relation.coalesce())
+
+
+def _appends(reference: Reference) -> bool:
+    statement, array = reference.statement, reference.storage
+    if not isinstance(array, Array) or all(access.is_affine for access in reference.accesses):
+        return False
+    is_plain = not any(isinstance(s, For | While | Block) for s in walk.statements(statement.loops[-1].body))
+    return is_plain and only_appends(statement.loops[-1], array)
 
 
 def runs_before(a: Statement, b: Statement) -> isl.Map:

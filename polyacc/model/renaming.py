@@ -18,6 +18,7 @@ from polyacc.model.dataflow import certain_writes, unfed_reads
 from polyacc.model.dependences import Kind, first_difference_at
 from polyacc.model.region import Region
 from polyacc.model.statements import common_depth
+from polyacc.normalize.counters import over_box
 
 #: The start and stop of each axis.
 _Box = list[tuple[Expr, Expr]]
@@ -163,7 +164,4 @@ def _like(array: Array, box: _Box, names: Names) -> Array:
 
 def _copy(target: Array, source: Array, box: _Box, names: Names) -> Body:
     counters = tuple(names.variable("element") for _ in box)
-    body: Body = (Assign(Load(target, counters), Load(source, counters)),)
-    for counter, (start, stop) in reversed(list(zip(counters, box, strict=True))):
-        body = (For(counter, start, stop, build.const(1), body),)
-    return body
+    return over_box(counters, box, (Assign(Load(target, counters), Load(source, counters)),))

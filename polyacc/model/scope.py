@@ -9,7 +9,7 @@ import islpy as isl
 from polyacc.ir import Apply, Expr, For, Op, Select, Var, build, walk
 from polyacc.ir.evaluate import can_evaluate
 from polyacc.model.affine import LARGEST_PARAMETER, Form, Forms
-from polyacc.model.context import EVERYTHING, eliminate, parameter_names, symbol
+from polyacc.model.context import EVERYTHING, eliminate, parameter_names, symbol, tuple_of
 from polyacc.model.symbols import Symbols, opposite
 from polyacc.normalize.counters import ONE
 from polyacc.normalize.witness import Witness
@@ -48,6 +48,13 @@ class Scope:
     def condition(self, expr: Expr) -> isl.Set | None:
         """Where an affine condition holds."""
         return self.forms.condition(expr, self.steady) if self.knows(expr) else None
+
+    def moves_with(self, index: Expr, counter: Expr) -> bool:
+        """Whether an index differs wherever this counter alone does."""
+        if (form := self.form(index)) is None:
+            return False
+        values = symbol("index").eq_set(form.value).unbind_params(tuple_of("", ["index"]))
+        return values.unbind_params_insert_domain(tuple_of("", [self.symbols.name(counter)])).is_injective()
 
     def restricted(self, to: isl.Set) -> Scope:
         return replace(self, domain=self.domain.intersect(to).coalesce())

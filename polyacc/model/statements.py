@@ -103,8 +103,7 @@ def _depth(body: Body) -> int:
 
 
 def _mentions(body: Iterable[Stmt]) -> Counter[Var]:
-    roots = [expr for stmt in walk.statements(body) for expr in (*walk.inputs(stmt), *walk.targets(stmt))]
-    return Counter(expr for expr in walk.subexpressions(*roots) if isinstance(expr, Var))
+    return Counter(place for place in walk.places(body) if isinstance(place, Var))
 
 
 class _Cutter:

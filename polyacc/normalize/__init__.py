@@ -12,6 +12,7 @@ from polyacc.normalize.flags import defer_flags
 from polyacc.normalize.liveness import remove_dead_code
 from polyacc.normalize.privatize import distinct_local_arrays, privatize
 from polyacc.normalize.propagate import propagate
+from polyacc.normalize.signs import with_natural_subscripts
 from polyacc.normalize.updates import find_updates
 from polyacc.normalize.witness import Witness
 
@@ -34,7 +35,7 @@ def expose_indices(function: Function, witness: Witness) -> Loops:
     body = distinct_local_arrays(remove_dead_code(body, function.results), names)
     body, source_counters = unit_steps(body, witness, names)
     body = remove_dead_code(propagate(close_inductions(body, names), witness), function.results)
-    return Loops(replace(function, body=body), source_counters, {})
+    return Loops(replace(function, body=with_natural_subscripts(body)), source_counters, {})
 
 
 def expose_scalars(loops: Loops, witness: Witness, exact: bool) -> Loops:
@@ -42,5 +43,5 @@ def expose_scalars(loops: Loops, witness: Witness, exact: bool) -> Loops:
     function = loops.function
     body = remove_dead_code(propagate(function.body, witness, values=True), function.results)
     names = Names("p")
-    body, owners = privatize(defer_flags(find_updates(body, exact), names), function.results, names)
+    body, owners = privatize(defer_flags(find_updates(body, exact), names), function.results, {}, names)
     return replace(loops, function=replace(function, body=body), owners=owners)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 
 from polyacc.ir import Apply, Assign, Body, Expr, For, Names, Op, Stmt, Var, build, walk
@@ -21,6 +21,13 @@ def is_steady(loop: For, *exprs: Expr) -> bool:
     """Whether these integer expressions have one value before, in and after the loop."""
     changing = walk.written_by(loop.body) | {loop.counter}
     return all(can_evaluate(expr) and changing.isdisjoint(walk.variables(expr)) for expr in exprs)
+
+
+def over_box(counters: Sequence[Var], box: Sequence[tuple[Expr, Expr]], body: Body) -> Body:
+    """Nested loops, each with its start and stop."""
+    for counter, (start, stop) in reversed(list(zip(counters, box, strict=True))):
+        body = (For(counter, start, stop, ONE, body),)
+    return body
 
 
 def unit_steps(body: Body, witness: Witness, names: Names) -> tuple[Body, dict[Var, Expr]]:
@@ -49,8 +56,8 @@ def _trip_count(loop: For, witness: Witness, counters: Set[Var]) -> Expr | None:
     """None where the step is 1 already, or cannot be made so."""
     if loop.step == ONE or not witness.is_static(loop.step) or not is_steady(loop, loop.start, loop.stop):
         return None
-    if free_exits(loop.body):  # its end may be too far off to count to
-        return None
+    if free_exits(loop.body) and not all(map(witness.is_static, (loop.start, loop.stop))):
+        return None  # its end may be too far off to count to
     for bound in filter(witness.is_static, (loop.start, loop.stop)):
         if not witness.assume(build.between(bound, -_LARGEST_BOUND, _LARGEST_BOUND), ROUTINE):
             return None

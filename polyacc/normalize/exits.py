@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
-from polyacc.ir import Assign, Block, Body, Exit, If, Names, Stmt, Type, Var, build, walk
+from polyacc.ir import Assign, Block, Body, Exit, If, Names, Op, Stmt, Type, Var, build, walk
 
 
 def remove_exits(body: Body, names: Names) -> Body:
@@ -15,6 +16,20 @@ def remove_exits(body: Body, names: Names) -> Body:
         return [Assign(left, build.FALSE), *_without_exits(stmt.body, stmt.label, left)]
 
     return walk.rewrite_statements(body, rule)
+
+
+def with_exits_after(stmt: Stmt, names: Names) -> tuple[Block, Body]:
+    """A block that notes which exit the statement took, and the code that then takes it."""
+    label, taken = names.fresh("leaving"), names.variable("exit")
+    numbers = {each: number for number, each in enumerate(sorted(free_exits([stmt])), 1)}
+
+    def rule(inner: Stmt) -> Body:
+        if isinstance(inner, Exit) and inner.label in numbers:
+            return Assign(taken, build.const(numbers[inner.label])), replace(inner, label=label)
+        return (inner,)
+
+    block = Block(label, (Assign(taken, build.const(0)), *walk.rewrite_statements((stmt,), rule)))
+    return block, tuple(If(build.apply(Op.EQ, taken, n), (Exit(each),)) for each, n in numbers.items())
 
 
 def free_exits(body: Iterable[Stmt]) -> set[str]:

@@ -44,11 +44,13 @@ def live_inside(stmt: Stmt, after: Live, exits: LiveAtExits) -> tuple[Live, Live
     return after, exits
 
 
-def remove_dead_code(body: Body, results: Iterable[Var]) -> Body:
+def remove_dead_code(body: Body, results: Iterable[Var], exits: LiveAtExits | None = None) -> Body:
     """Keeps all that can raise, and every `while`, which may never end."""
-    live = frozenset(results)
+    live, exits = frozenset(results), exits or {}
     while True:
-        pruned = _pruned(_without_unread_arrays(body), live, {}, _useful(body, live))
+        pruned = _pruned(
+            _without_unread_arrays(body), live, exits, _useful(body, live.union(*exits.values()))
+        )
         if sum(1 for _ in walk.statements(pruned)) == sum(1 for _ in walk.statements(body)):
             return pruned
         body = pruned

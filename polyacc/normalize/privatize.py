@@ -11,6 +11,10 @@ from polyacc.normalize.exits import free_exits
 from polyacc.normalize.liveness import Live, LiveAtExits, live_before, live_inside
 
 
+def local_arrays(body: Iterable[Stmt]) -> set[Array]:
+    return {stmt.array for stmt in walk.statements(body) if isinstance(stmt, Allocate)}
+
+
 def distinct_local_arrays(body: Body, names: Names) -> Body:
     """Gives each `Allocate` an array of its own: a front end may repeat one in both arms of a branch."""
     current: dict[Array, Array] = {}
@@ -23,7 +27,9 @@ def distinct_local_arrays(body: Body, names: Names) -> Body:
     return walk.rewrite_statements(body, rule)
 
 
-def privatize(body: Body, results: Iterable[Var], names: Names) -> tuple[Body, dict[Var, Var]]:
+def privatize(
+    body: Body, results: Iterable[Var], exits: LiveAtExits, names: Names
+) -> tuple[Body, dict[Var, Var]]:
     """Also returns, for each private scalar, the counter of the loop in whose iterations it lives."""
     owners: dict[Var, Var] = {}
 
@@ -37,7 +43,7 @@ def privatize(body: Body, results: Iterable[Var], names: Names) -> tuple[Body, d
             live = live_before([stmt], live, exits)
         return tuple(reversed(result))
 
-    return visit(body, frozenset(results), {}), owners
+    return visit(body, frozenset(results), exits), owners
 
 
 def _with_private_scalars(

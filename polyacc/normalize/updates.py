@@ -8,16 +8,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from polyacc.ir import (
+    REDO_IN_ORDER,
     Apply,
     Assign,
     Body,
     Cast,
+    Checked,
     Const,
     Expr,
+    Fault,
     For,
     If,
     Op,
     Place,
+    Position,
     Select,
     Stmt,
     Type,
@@ -41,6 +45,11 @@ def identity(op: Op, type: Type) -> Const:
     values = {Op.ADD: -0.0, Op.MUL: 1, Op.AND: -1, Op.OR: 0, Op.XOR: 0, Op.FMIN: math.nan, Op.FMAX: math.nan}
     values |= {Op.MIN: highest, Op.MINIMUM: highest, Op.MAX: lowest, Op.MAXIMUM: lowest}
     return build.const(values[op], type)
+
+
+def unless_nan(value: Expr, subject: Expr, position: Position) -> Expr:
+    fault = Fault(REDO_IN_ORDER, "a NaN makes this minimum or maximum depend on the order", position)
+    return Checked(value, build.negate(build.apply(Op.IS_NAN, subject)), fault)
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,10 @@ from polyacc.ir import (
     Expr,
     For,
     If,
-    Load,
     Names,
     Stmt,
     Var,
+    While,
     build,
     source_name,
     walk,
@@ -31,15 +31,19 @@ from polyacc.ir.evaluate import can_evaluate
 from polyacc.model.accesses import Storage
 from polyacc.model.context import renew_budget
 from polyacc.model.dependences import Dependence
+from polyacc.model.idioms.searches import as_search
 from polyacc.model.region import Region, avoidable_dependences, model_region, region_scope
 from polyacc.model.renaming import with_private_scratch, with_snapshots
 from polyacc.model.scope import Scope
 from polyacc.model.statements import MOST_STATEMENTS
 from polyacc.normalize import Loops
 from polyacc.normalize.counters import ONE
-from polyacc.normalize.exits import free_exits
-from polyacc.normalize.liveness import Live, LiveAtExits, live_before, live_inside
+from polyacc.normalize.exits import free_exits, with_exits_after
+from polyacc.normalize.liveness import Live, LiveAtExits, live_before, live_inside, remove_dead_code
+from polyacc.normalize.privatize import privatize
+from polyacc.options import Options
 from polyacc.schedule.group import Group
+from polyacc.schedule.idioms import Verdict, is_spread, iterations_worth_a_launch, proposals
 from polyacc.schedule.planner import Planner
 from polyacc.schedule.storage import Home, assign_homes
 from polyacc.schedule.tree import Node, Serial, is_parallel, loops_in_order, outside_kernels, sequential_work
@@ -63,21 +67,23 @@ class Outline:
     regions: Mapping[str, ScheduledRegion]
     #: Regions that were modelled and then given up. They tell why a loop outside the final model is serial.
     abandoned: tuple[Region, ...]
+    #: For the counter of each loop that was rewritten as an idiom.
+    verdicts: Mapping[Var, Verdict]
 
     @property
     def is_parallel(self) -> bool:
         return any(is_parallel(scheduled.tree) for scheduled in self.regions.values())
 
 
-def outline(loops: Loops, scope: Scope, planner: Planner) -> Outline:
-    outliner = _Outliner(loops.function.body, loops.owners, planner)
+def outline(loops: Loops, scope: Scope, planner: Planner, options: Options) -> Outline:
+    outliner = _Outliner(dict(loops.owners), planner, options)
     body = outliner.body(
         loops.function.body, _Place(scope, frozenset(loops.function.results), {}, repeated=False)
     )
     labels = [stmt.label for stmt in walk.statements(body) if isinstance(stmt, Block)]
     regions = {label: outliner.regions[label] for label in labels if label in outliner.regions}
     abandoned = tuple(each.region for label, each in outliner.regions.items() if label not in regions)
-    return Outline(body, regions, abandoned)
+    return Outline(body, regions, abandoned, outliner.verdicts)
 
 
 @dataclass(frozen=True)
@@ -91,23 +97,36 @@ class _Place:
     repeated: bool
     #: False within a rewritten region, which is not rewritten again.
     may_rename: bool = True
+    #: False in a host loop that has no kernels, which a launch for each search would only slow down.
+    may_search: bool = True
+    #: Local arrays, allocated since the last host loop began its trip, that no code elsewhere uses.
+    temporaries: frozenset[Array] = frozenset()
 
     def before(self, body: Iterable[Stmt]) -> _Place:
         return replace(self, live_after=live_before(body, self.live_after, self.exits))
 
+    def beside(self, body: Iterable[Stmt]) -> _Place:
+        return replace(self, temporaries=self.temporaries.difference(map(walk.storage, walk.places(body))))
+
 
 @dataclass
 class _Outliner:
-    function: Body
-    owners: Mapping[Var, Var]
+    owners: dict[Var, Var]
     planner: Planner
+    options: Options
+    verdicts: dict[Var, Verdict] = field(default_factory=dict)
     regions: dict[str, ScheduledRegion] = field(default_factory=dict)
     names: Names = field(default_factory=lambda: Names("r"))
 
     def body(self, body: Body, place: _Place) -> Body:
         result: list[Stmt] = []
-        for is_region, part in reversed(_parts(self._with_plain_bounds(body), place.scope)):
-            result[:0] = self._region(part, place) if is_region else self._control(part[0], place)
+        parts = _parts(self._with_plain_bounds(body), place.scope)
+        local = place.temporaries | {stmt.array for stmt in body if isinstance(stmt, Allocate)}
+        used = [local.intersection(map(walk.storage, walk.places(part))) for _, part in parts]
+        users = Counter(array for arrays in used for array in arrays)
+        for (is_region, part), arrays in reversed(list(zip(parts, used, strict=True))):
+            here = replace(place, temporaries=frozenset(array for array in arrays if users[array] == 1))
+            result[:0] = self._region(part, here) if is_region else self._control(part[0], here)
             place = place.before(part)
         return tuple(result)
 
@@ -128,18 +147,55 @@ class _Outliner:
     def _control(self, stmt: Stmt, place: _Place) -> Body:
         if not walk.has_loop([stmt]):
             return (stmt,)
+        if isinstance(stmt, For) and free_exits(stmt.body) and (searched := self._searched(stmt, place)):
+            return searched
         hosted = self._hosted(stmt, place)
-        return (
-            (hosted,) if free_exits([stmt]) or self._has_kernels(hosted) else self._scheduled((stmt,), place)
+        if self._has_kernels(hosted):
+            return (hosted,)
+        if not free_exits([stmt]):
+            return self._scheduled((stmt,), place)
+        if self.options.target == "cpu" or not place.may_search or not isinstance(stmt, For | While):
+            return (hosted,)
+        # One thread runs it where the data is, which spares the host a copy for each element.
+        block, exits = with_exits_after(stmt, self.names)
+        return (*self._scheduled((block,), place.before(exits)), *exits)
+
+    def _searched(self, loop: For, place: _Place) -> Body | None:
+        if not place.may_search or not self.planner.is_thorough:
+            return None
+        scope = region_scope((loop,), place.scope)
+        if (search := as_search(loop, scope, iterations_worth_a_launch(self.options), self.names)) is None:
+            return None
+        strips = self._rewritten(search.strips, place.before([search.hit]).beside([search.hit]))
+        trees = [each.tree for each in self._regions_in(strips)]
+        if not is_spread(trees, search.loops[0].counter) or any(map(loops_in_order, trees)):
+            return None
+        verdict = Verdict(
+            "parallel search", "strips of growing length are searched for the first to leave it"
         )
+        self.verdicts |= {each.counter: verdict for each in search.loops}
+        return (*strips, *self._rewritten((search.hit,), place.beside(search.strips)))
+
+    def _rewritten(self, body: Body, place: _Place) -> Body:
+        """Of code that has new variables and loops."""
+        body = remove_dead_code(body, place.live_after, place.exits)
+        body, owners = privatize(body, place.live_after, place.exits, self.names)
+        self.owners |= owners
+        return self.body(body, place)
 
     def _hosted(self, stmt: Stmt, place: _Place) -> Stmt:
         """The statement on the host, with regions inside it."""
         scope = (place.scope.inside(stmt) if isinstance(stmt, For) else None) or place.scope
         live, exits = live_inside(stmt, place.live_after, place.exits)
-        repeated = place.repeated or not isinstance(stmt, If | Block)
-        inside = _Place(scope, live, exits, repeated, place.may_rename)
-        return walk.map_bodies(stmt, lambda inner: self.body(inner, inside))
+        inside = replace(place, scope=scope, live_after=live, exits=exits)
+        if isinstance(stmt, If | Block):
+            return walk.map_bodies(stmt, lambda inner: self.body(inner, inside))
+        inside = replace(inside, repeated=True, may_search=False, temporaries=frozenset())
+        hosted = walk.map_bodies(stmt, lambda inner: self.body(inner, inside))
+        has_exits = any(free_exits([each]) and walk.has_loop([each]) for each in walk.statements(stmt.body))
+        if has_exits and self._has_kernels(hosted):
+            return walk.map_bodies(stmt, lambda inner: self.body(inner, replace(inside, may_search=True)))
+        return hosted
 
     def _regions_in(self, body: Iterable[Stmt]) -> list[ScheduledRegion]:
         labels = (stmt.label for stmt in walk.statements(body) if isinstance(stmt, Block))
@@ -154,17 +210,37 @@ class _Outliner:
         if not marked:
             return marked
         scheduled = self._regions_in(marked)[0]
+        if self.planner.is_thorough and (rewritten := self._with_idioms(scheduled, place)):
+            return rewritten
         if place.may_rename and self.planner.is_thorough and (renamed := self._renamed(scheduled, place)):
             return renamed
         if not _may_hide_parallelism(scheduled):
             return marked
         if len(body) > 1:
-            return (*self._region(body[:1], place.before(body[1:])), *self._region(body[1:], place))
+            head, rest = body[:1], body[1:]
+            return (
+                *self._region(head, place.before(rest).beside(rest)),
+                *self._region(rest, place.beside(head)),
+            )
         hosted = self._hosted(body[0], place)
         still_hides = any(map(_may_hide_parallelism, self._regions_in([hosted])))
         if not self._has_kernels(hosted) or (still_hides and is_parallel(scheduled.tree)):
             return marked
         return (hosted,)
+
+    def _with_idioms(self, scheduled: ScheduledRegion, place: _Place) -> Body | None:
+        if scheduled.region.premise != build.TRUE:
+            return None
+        for proposal in proposals(scheduled.region, scheduled.tree, self.options, self.names):
+            marked = self._rewritten(proposal.body, place)
+            trees = [each.tree for each in self._regions_in(marked)]
+            # Ordered code on a CPU is faster than kernels among which one thread runs a loop.
+            if is_spread(trees, proposal.counter) and (
+                is_parallel(scheduled.tree) or not any(map(_has_serial_loop, trees))
+            ):
+                self.verdicts[proposal.counter] = proposal.verdict
+                return marked
+        return None
 
     def _renamed(self, scheduled: ScheduledRegion, place: _Place) -> Body | None:
         """The region with more storage for some array, if that makes it more parallel."""
@@ -191,8 +267,7 @@ class _Outliner:
         region, tree = self._planned(region, place)
         validate(region, tree)
         label = self.names.fresh("region")
-        temporaries = self._temporaries(body) if place.may_rename and not place.repeated else ()
-        homes = assign_homes(region, tree, {*incoming, *outgoing}, temporaries)
+        homes = assign_homes(region, tree, {*incoming, *outgoing}, place.temporaries)
         self.regions[label] = ScheduledRegion(region, tree, homes, incoming, outgoing)
         return (Block(label, body),)
 
@@ -204,8 +279,7 @@ class _Outliner:
             return rest, self.planner.plan(Group.of(rest), place.repeated)
 
         cautious = without(())
-        serial = (node for node in outside_kernels(cautious[1]) if isinstance(node, Serial))
-        if not self.planner.is_thorough or not any(map(loops_in_order, serial)):
+        if not self.planner.is_thorough or not _has_serial_loop(cautious[1]):
             return cautious
         avoidable = avoidable_dependences(region)
         if not avoidable or loops_in_order((hopeful := without(avoidable))[1]) >= loops_in_order(cautious[1]):
@@ -219,21 +293,14 @@ class _Outliner:
         ]
         return hopeful if len(absent) == len(avoidable) else without(absent) if absent else cautious
 
-    def _temporaries(self, region: Body) -> set[Array]:
-        """The function's local arrays that nothing outside the region uses."""
-        local = {stmt.array for stmt in walk.statements(self.function) if isinstance(stmt, Allocate)}
-        everywhere, here = (_element_uses(body) for body in (self.function, region)) if local else ({}, {})
-        return {array for array in local if everywhere.get(array) == here.get(array)}
-
-
-def _element_uses(body: Body) -> Mapping[Array, int]:
-    roots = (expr for stmt in walk.statements(body) for expr in (*walk.inputs(stmt), *walk.targets(stmt)))
-    return Counter(expr.array for expr in walk.subexpressions(*roots) if isinstance(expr, Load))
-
 
 def _are_steady(loop: For, bounds: Iterable[Expr]) -> bool:
     written = walk.written_by(loop.body)
     return all(can_evaluate(bound) and written.isdisjoint(walk.variables(bound)) for bound in bounds)
+
+
+def _has_serial_loop(tree: Node) -> bool:
+    return any(isinstance(node, Serial) and loops_in_order(node) for node in outside_kernels(tree))
 
 
 def _may_hide_parallelism(scheduled: ScheduledRegion) -> bool:

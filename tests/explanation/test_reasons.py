@@ -38,13 +38,13 @@ CASES = {
         "did nothing with it but update it",
     ),
     "last match": (
-        ["for i in range(50):", "    if p[i] > 3:", "        s = a[i]"],
+        ["for i in range(50):", "    if p[i] > 3:", "        s = a[i]", "        a[i] = 0"],
         "`s` is written at line 5 when i=0 and written at line 5 when i=1",
         "only the last value of `s` counts",
     ),
     "indirect": (
-        ["for i in range(50):", "    a[p[i]] = i"],
-        "`a[p[0]]` is written at line 4 when i=0 and `a[p[1]]`, which may be the same element, is written",
+        ["for i in range(50):", "    a[p[i]] = a[i]"],
+        "`a[p[0]]` is written at line 4 when i=0 and `a[1]`, which may be the same element, is read",
         "not affine",
     ),
     "unknown offset": (
@@ -54,7 +54,7 @@ CASES = {
     ),
     "no counter": (["for x in a:", "    s = np.sqrt(s + x)"], "when iteration=0 and read", "before reading"),
     "break": (
-        ["for i in range(50):", "    if a[i] > 0.5:", "        break", "    a[i] = 0"],
+        ["for i in range(50):", "    if a[i] > 0.5:", "        break", "    a[i - 1] = 0"],
         "line 5 can leave",
         "",
     ),

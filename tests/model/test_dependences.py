@@ -58,4 +58,4 @@ def test_like_updates_are_reduction_dependences():
 
 
 def test_a_subscript_that_is_not_affine_is_covered():
-    assert modelled("a[i * j] = i") >= meetings("false", "i * j", "i * j")
+    assert modelled("a[i * j] = a[199]") >= meetings("false", "i * j", "i * j")

@@ -47,7 +47,7 @@ def test_a_reduction_is_parallel(check, start, statement):
         ["s += a[i]", "s *= 0.5"],
         ["s += a[i]", "a[i] = s"],
         ["if s < 9: s += a[i]"],
-        ["if a[i] > 0.9: s = 1.0", "if a[i] < 0.1: s = 2.0"],
+        ["if a[i] > 0.9: s = 1.0", "if a[i] < 0.1: s = s / 2"],
     ],
     ids="; ".join,
 )

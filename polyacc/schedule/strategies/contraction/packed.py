@@ -87,9 +87,7 @@ def _bytes(total: Sum, side: int) -> int:
 def _depth(total: Sum, processor: Processor, own: tuple[int, int]) -> int:
     """A panel of rows stays in the first cache while those of the columns stream through it."""
     each = sum(_bytes(total, side) * own[side] for side in range(2))
-    return max(
-        (depth for depth in _DEPTHS if depth * each <= processor.l1_bytes // 2), default=_DEPTHS[0]
-    )
+    return max((depth for depth in _DEPTHS if depth * each <= processor.l1_bytes // 2), default=_DEPTHS[0])
 
 
 def _columns(total: Sum, processor: Processor, depth: int, panel: int) -> int:

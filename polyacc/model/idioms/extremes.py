@@ -1,0 +1,228 @@
+"""Argmin and argmax: `if key < best: best = key; at = i`, with any further values taken along.
+
+rank = none
+for i:  rank min= (the key's order, the iteration's number)
+if rank != none:  the source's own test and assignments, in that iteration
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping, Set
+from dataclasses import dataclass
+
+from polyacc.ir import (
+    INDEX,
+    Apply,
+    Array,
+    Assign,
+    Body,
+    Cast,
+    Const,
+    Expr,
+    If,
+    Load,
+    Names,
+    Op,
+    Select,
+    Type,
+    Update,
+    Var,
+    build,
+    source_name,
+    walk,
+)
+from polyacc.model.checks import simplified
+from polyacc.model.idioms.nests import Nested, Rewrite
+from polyacc.normalize.updates import unless_nan
+
+_ORDERS = {Op.LT: operator.lt, Op.LE: operator.le, Op.GT: operator.gt, Op.GE: operator.ge}
+_RELATIONS: dict[Op, Callable[[float, float], bool]] = {**_ORDERS, Op.EQ: operator.eq, Op.NE: operator.ne}
+#: A rank's two halves, and the whole.
+_NARROW, _WIDE = (Type.I32, Type.I64), (Type.I64, Type.I128)
+
+
+class _Unsuitable(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class _Contest:
+    key: Expr
+    #: The conditions under which an iteration takes part.
+    entry: Expr
+    least_wins: bool
+    last_wins: bool
+    #: Whether a NaN beats all numbers or loses to them. None where that depends on the order.
+    nan_wins: bool | None
+
+
+def rewrite_extreme(nested: Nested, names: Names) -> Rewrite | None:
+    branch = nested.stmt
+    if not isinstance(branch, If) or branch.otherwise or (taken := _taken(nested, branch)) is None:
+        return None
+    kept = set(map(walk.storage, taken))
+    try:
+        contest = _contest(nested, branch, taken, kept)
+    except _Unsuitable:
+        return None
+    if (numbering := nested.numbering()) is None:
+        return None
+    witness = nested.scope.witness
+    half, whole = _WIDE
+    if contest.key.type.bits <= _NARROW[0].bits and witness.is_static(numbering.count):
+        are_few = build.apply(Op.LE, numbering.count, _NARROW[0].max)
+        half, whole = _NARROW if witness.assume(are_few, "32 bits number a loop's iterations") else _WIDE
+    name = min(source_name(item.name) for item in kept & walk.storages(branch.condition))
+    rank, none = names.variable(name, whole), build.const(whole.max, whole)
+
+    def turned(number: Expr) -> Expr:
+        return build.sub(half.max, number) if contest.last_wins else number
+
+    winner = Assign(number := names.variable("winner"), turned(build.cast(build.cast(rank, half), INDEX)))
+    if (again := nested.again(branch, numbering.iteration(number), kept, names)) is None:
+        return None
+    order = build.cast(build.cast(_order(contest, half, branch), half), whole)
+    own = build.apply(
+        Op.OR, build.apply(Op.SHL, order, half.bits), build.cast(turned(numbering.number), whole)
+    )
+    update: Body = (Update(rank, Op.MIN, own, position=branch.position),)
+    if contest.entry != build.TRUE:
+        update = (If(contest.entry, update, position=branch.position),)
+    which = f"{'last' if contest.last_wins else 'first'} {'least' if contest.least_wins else 'greatest'}"
+    return Rewrite(
+        {id(branch): update},
+        (Assign(rank, none),),
+        (If(build.apply(Op.NE, rank, none), (winner, *again)),),
+        "parallel reduction",
+        f"it finds the {which} value at line {branch.position.line}, and that iteration then sets `{name}`",
+    )
+
+
+def _taken(nested: Nested, branch: If) -> dict[Var | Load, Expr] | None:
+    """What the branch leaves in each place, if that owes nothing to what they held, and is all their use."""
+    taken: dict[Var | Load, Expr] = {}
+    kept = walk.written_by(branch.then)
+    if kept.isdisjoint(walk.storages(branch.condition)):
+        return None
+    for stmt in branch.then:
+        if not isinstance(stmt, Assign) or walk.can_fault(*walk.inputs(stmt)):
+            return None
+        value = _after(stmt.value, taken)
+        if kept & walk.storages(value) or nested.changing & walk.storages(*walk.operands(stmt.target)):
+            return None
+        if any(place != stmt.target and _may_be_same(place, stmt.target) for place in taken):
+            return None
+        taken[stmt.target] = value
+    uses = (
+        [p for p in walk.places(code) if walk.storage(p) in kept] for code in (nested.loops[:1], [branch])
+    )
+    return taken if len(next(uses)) == len(next(uses)) else None
+
+
+def _may_be_same(a: Var | Load, b: Var | Load) -> bool:
+    pairs = zip(walk.operands(a), walk.operands(b), strict=False)
+    return walk.storage(a) == walk.storage(b) and not any(
+        isinstance(x, Const) and isinstance(y, Const) and x != y for x, y in pairs
+    )
+
+
+def _after(expr: Expr, taken: Mapping[Var | Load, Expr]) -> Expr:
+    return walk.rewrite(
+        expr, lambda node: taken.get(node, node) if isinstance(node, Var | Load) else build.fold(node)
+    )
+
+
+def _contest(
+    nested: Nested, branch: If, taken: Mapping[Var | Load, Expr], kept: Set[Var | Array]
+) -> _Contest:
+    def follows_the_best(expr: Expr) -> bool:
+        return not kept.isdisjoint(walk.storages(expr))
+
+    def settled(expr: Expr) -> Expr:
+        """Its value once this iteration has won."""
+        if (walk.storages(expr) - kept) & nested.changing:
+            raise _Unsuitable
+        return simplified(_after(expr, taken), nested.scope)
+
+    conditions = list(_conjuncts(branch.condition))
+    entry = [each for each in conditions if not follows_the_best(each)]
+    test = build.all_of(filter(follows_the_best, conditions))
+    if conditions[: len(entry)] != entry and walk.can_fault(branch.condition):
+        raise _Unsuitable
+    has_sentinel = False
+    # In `at < 0 or key < best`, the first to take part wins whatever its key.
+    if isinstance(test, Select) and test.then == build.TRUE and not _has_floats_or_loads(test.condition):
+        holds = nested.scope.condition(settled(test.condition))
+        if holds is not None and nested.scope.never(holds, "no iteration is taken for none"):
+            test, has_sentinel = test.otherwise, True
+    sides = (
+        part.operands for part in walk.subexpressions(test) if isinstance(part, Apply) and part.op in _ORDERS
+    )
+    key, best = sorted(next(sides, (test, test)), key=follows_the_best)
+    if follows_the_best(key) or settled(best) != key or key.type.bits > INDEX.bits:
+        raise _Unsuitable
+    if walk.can_fault(key) and (has_sentinel or key not in walk.operands(test)):
+        raise _Unsuitable
+
+    def wins(new: float, old: float) -> bool:
+        return _outcome(test, {key: new, best: old})
+
+    if wins(0, 1) == wins(1, 0):
+        raise _Unsuitable
+    with_nan = (wins(math.nan, 0), wins(0, math.nan), wins(math.nan, math.nan))
+    known = {(False, False, False): False, (True, False, wins(0, 0)): True}
+    nan_wins = known.get(with_nan)
+    if has_sentinel and not nan_wins:
+        nan_wins = None
+    return _Contest(key, build.all_of(entry), wins(0, 1), wins(0, 0), nan_wins)
+
+
+def _has_floats_or_loads(expr: Expr) -> bool:
+    return any(isinstance(part, Load) or part.type.is_float for part in walk.subexpressions(expr))
+
+
+def _conjuncts(condition: Expr) -> Iterator[Expr]:
+    match condition:
+        case Select(first, second, build.FALSE) | Apply(Op.AND, (first, second)):
+            yield from (*_conjuncts(first), *_conjuncts(second))
+        case _:
+            yield condition
+
+
+def _outcome(test: Expr, values: Mapping[Expr, float]) -> bool:
+    match test:
+        case Const(value):
+            return bool(value)
+        case Apply(op, (left, right)) if op in _RELATIONS and left in values and right in values:
+            return _RELATIONS[op](values[left], values[right])
+        case Apply(Op.IS_NAN, (value,)) if value in values:
+            return math.isnan(values[value])
+        case Apply(Op.IS_NAN, (Cast(value),)):
+            return _outcome(Apply(Op.IS_NAN, (value,), Type.BOOL), values)
+        case Apply(Op.NOT, (inner,)):
+            return not _outcome(inner, values)
+        case Apply(Op.AND | Op.OR as op, operands):
+            return (all if op is Op.AND else any)([_outcome(each, values) for each in operands])
+        case Select(condition, then, otherwise):
+            return _outcome(then if _outcome(condition, values) else otherwise, values)
+    raise _Unsuitable
+
+
+def _order(contest: _Contest, half: Type, branch: If) -> Expr:
+    """A signed integer that is less for a better key. The two zeros tie."""
+    key = contest.key
+    if key.type.is_float:
+        size = build.apply(Op.BITS, build.apply(Op.ABS, key))
+        order = build.select(build.apply(Op.SIGN_BIT, key), build.apply(Op.NEG, size), size)
+    elif half.holds(key.type):
+        order = build.cast(key, INDEX)
+    else:
+        order = build.cast(build.cast(build.apply(Op.XOR, key, half.min), half), INDEX)
+    order = order if contest.least_wins else build.apply(Op.NOT, order)
+    if not key.type.is_float:
+        return order
+    if contest.nan_wins is None:
+        return unless_nan(order, key, branch.position)
+    return build.select(build.apply(Op.IS_NAN, key), half.min if contest.nan_wins else half.max, order)
