@@ -121,6 +121,8 @@ def _fold_integers(expr: Apply) -> Expr:
     match expr:
         case Apply(Op.NOT, (Apply(Op.NOT, (inner,)),)):
             return inner
+        case Apply(Op.EQ, (left, right)) if left == right and not can_fault(left):
+            return TRUE
         case Apply(op, (left, Const(value))) if _RIGHT_IDENTITY.get(op) == value:
             return left
         case Apply(op, (Const(value), right)) if _LEFT_IDENTITY.get(op) == value:

@@ -98,6 +98,8 @@ class Select:
     condition: Expr
     then: Expr
     otherwise: Expr
+    #: It chooses between sizes, so a guard should settle it where one can.
+    is_about_sizes: bool = field(default=False, compare=False, repr=False, kw_only=True)
 
     @property
     def type(self) -> Type:

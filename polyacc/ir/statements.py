@@ -115,6 +115,8 @@ class Allocate(_Located):
     """
 
     array: Array
+    #: The first nest that stores to it writes every element.
+    is_written_whole: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

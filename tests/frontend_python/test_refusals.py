@@ -22,7 +22,7 @@ def test_every_construct_is_listed_once_with_a_hint(golden):
             return {x: 1}
 
         def kernel(a, n):
-            scratch = np.zeros(n)
+            scratch = np.loadtxt(n)
             total = 0
             for i, x in enumerate(a):
                 print(x)
@@ -32,7 +32,7 @@ def test_every_construct_is_listed_once_with_a_hint(golden):
                 try:
                     a[1:] = [i]
                 except IndexError:
-                    größe = "é" + (a * 2)
+                    größe = "é" + str(a * 2)
             return a
         """,
         np.ones(3),

@@ -44,6 +44,8 @@ PYTHON_FUNCTIONS: dict[Op, Function] = {**dict(OPERATORS.values()), Op.ABS: abs}
 _ON_BOOLS = {
     Op.ADD: Op.OR,
     Op.MUL: Op.AND,
+    Op.MIN: Op.AND,
+    Op.MAX: Op.OR,
     Op.MINIMUM: Op.AND,
     Op.MAXIMUM: Op.OR,
     Op.FMIN: Op.AND,
@@ -78,9 +80,9 @@ def apply(site: Site, op: Op, function: Function, *operands: Scalar) -> Number:
     exprs = [operand(site, value, kind) for value in operands]
     if op is Op.POW:
         return powers.power(site, kind, exprs[0], exprs[1], operands[1])
-    if kind.type is Type.BOOL:
-        return Scalar(exprs[0] if op is Op.ABS else build.apply(_ON_BOOLS.get(op, op), *exprs), kind)
-    expr = build.apply(op if kind.type.is_float else _ON_INTEGERS.get(op, op), *exprs)
+    if kind.type is Type.BOOL and op is Op.ABS:
+        return Scalar(exprs[0], kind)
+    expr = build.apply(on_type(op, kind.type), *exprs)
     if site.exact and kind.weak and op is Op.DIV and all(value.kind != FLOAT for value in operands):
         expr = _integer_quotient(expr, *(value.expr for value in operands))
     if kind.weak and op in (Op.DIV, Op.FLOOR_DIV, Op.FLOOR_MOD):
@@ -88,6 +90,11 @@ def apply(site: Site, op: Op, function: Function, *operands: Scalar) -> Number:
     if kind.weak and op in (Op.SHL, Op.SHR):
         expr = site.checked(expr, powers.is_natural(site, exprs[1]), ValueError, "negative shift count")
     return Scalar(expr, kind)
+
+
+def on_type(op: Op, type: Type) -> Op:
+    """The operation that does for this type what `op` does for floats."""
+    return op if type.is_float else (_ON_BOOLS if type is Type.BOOL else _ON_INTEGERS).get(op, op)
 
 
 def _is_too_large(op: Op, function: Function, *values: int | None) -> bool:

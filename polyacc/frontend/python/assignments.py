@@ -3,20 +3,35 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Sequence
 
 from polyacc.frontend.python import subscripts
+from polyacc.frontend.python.arrays import elementwise, storage
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.expressions import binary, evaluate, evaluate_all, is_invalid
 from polyacc.frontend.python.liveness import assigned_in, read_in
-from polyacc.frontend.python.values import INVALID, Refusal, Site, Value, View, describe, integer
+from polyacc.frontend.python.values import (
+    INVALID,
+    ArrayValue,
+    Lazy,
+    Masked,
+    Refusal,
+    Site,
+    Value,
+    View,
+    describe,
+    integer,
+)
 from polyacc.frontend.python.variables import assign, settle
 from polyacc.ir import Op, build
 
 
 def plain(cx: Context, targets: Sequence[ast.expr], source: ast.expr) -> None:
     _note_accumulation(cx, targets[0], source)
+    cx.name_of_result = targets[0].id if isinstance(targets[0], ast.Name) else "value"
     value = evaluate(cx, source)
+    cx.name_of_result = "value"
     if len(targets) > 1 or (isinstance(value, tuple) and not _is_independent(targets[0], source)):
         value = settle(cx, cx.site(source), value)
     for target in targets:
@@ -87,6 +102,8 @@ def _unpack(cx: Context, site: Site, value: Value, targets: Sequence[ast.expr]) 
     count = len(targets)
     if any(isinstance(target, ast.Starred) for target in targets):
         raise Refusal("`*` here is not supported", "name each item")
+    if isinstance(value, Lazy | Masked):
+        value = settle(cx, site, value)
     match value:
         case _ if value is INVALID:
             return (INVALID,) * count
@@ -112,8 +129,21 @@ def augmented(cx: Context, stmt: ast.AugAssign) -> None:
         owner, key = evaluate_all(cx, [target.value, target.slice])
         old = INVALID if is_invalid(owner, key) else subscripts.read(cx, site, owner, key)
         owner, key, old, change = evaluate_all(cx, [stmt.value], [owner, key, old])
-        new = binary(cx, stmt, old, change)
+        new = _updated(cx, stmt, old, change)
         if not is_invalid(new):
             subscripts.write(cx, site, owner, key, new)
+        return
+    old, change = evaluate_all(cx, [target, stmt.value])
+    new = _updated(cx, stmt, old, change)
+    if isinstance(old, View) and not is_invalid(new):
+        storage.store(cx, site, old, new)
     else:
-        assign_to(cx, target, binary(cx, stmt, *evaluate_all(cx, [target, stmt.value])))
+        assign_to(cx, target, new)
+
+
+def _updated(cx: Context, stmt: ast.AugAssign, old: Value, change: Value) -> Value:
+    if not isinstance(old, ArrayValue) or is_invalid(change):
+        return binary(cx, stmt, old, change)
+    operate = functools.partial(binary, cx, stmt)
+    is_product = isinstance(stmt.op, ast.MatMult)
+    return operate(old, change) if is_product else elementwise.update(cx, cx.site(stmt), operate, old, change)

@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from polyacc.frontend.python import arithmetic, branches, elements, functions, inlining, instances, objects
+from polyacc.frontend.python import arithmetic, branches, elements, functions, inlining, instances
+from polyacc.frontend.python.arrays import storage, table
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.kinds import quietly
 from polyacc.frontend.python.values import (
+    ArrayValue,
     Bound,
     Closure,
     Refusal,
     Site,
     Static,
     Value,
-    View,
     as_number,
     constant,
     describe,
@@ -27,11 +28,7 @@ from polyacc.frontend.python.values import (
 from polyacc.frontend.python.variables import discard, settle
 from polyacc.ir import Op
 
-_ALLOCATE_OUTSIDE = "make the array before the call and pass it in"
 _HINTS = {
-    **dict.fromkeys(("zeros", "ones", "empty", "full", "array", "arange", "copy"), _ALLOCATE_OUTSIDE),
-    **dict.fromkeys(("zeros_like", "ones_like", "empty_like", "full_like"), _ALLOCATE_OUTSIDE),
-    **dict.fromkeys(("sum", "prod", "dot", "mean", "any", "all", "min", "max"), "write it as a loop"),
     **dict.fromkeys(("range", "reversed", "enumerate", "zip", "ndindex"), "use it directly in a `for`"),
     "print": "store the values in an array and print them after the call",
     "complex": "keep the real and imaginary parts apart",
@@ -50,6 +47,7 @@ def require_supported(cx: Context, callee: Value, spelling: str) -> None:
     thing = callee.value
     if not (
         functions.find(thing)
+        or table.find(thing)
         or _special(thing)
         or inlining.user_function(cx, thing)
         or elements.is_named_tuple(thing)
@@ -78,6 +76,8 @@ def call(
         return inlining.inline(cx, site, helper, arguments, keywords)
     if elements.is_named_tuple(callee.value):
         return instances.construct(cx, callee.value, arguments, dict(keywords))
+    if handler := table.handler_for(callee.value, arguments, keywords):
+        return table.call(cx, site, handler, spelling, arguments, keywords)
     if keywords:
         raise Refusal(f"`{spelling}` with keyword arguments is not supported")
     special = _special(callee.value)
@@ -104,10 +104,10 @@ def _extreme_tuple(cx: Context, site: Site, is_least: bool, first: Value, second
 
 def _len(cx: Context, site: Site, arguments: Sequence[Value]) -> Value | None:
     def length(value: Value) -> Value:
+        if isinstance(value, ArrayValue) and (shape := storage.shape_of(cx, site, value)):
+            return integer(shape[0])
         discard(cx, site, value)
         match value:
-            case View(_, _, (axis, *_)):
-                return integer(axis.extent)
             case tuple(items) | Static(str() as items):
                 return integer(len(items))
         raise Refusal(f"{describe(value)} has no length")
@@ -121,14 +121,6 @@ def _divmod(cx: Context, site: Site, arguments: Sequence[Value]) -> Value | None
     return tuple(
         arithmetic.arithmetic(site, op, *map(as_number, arguments)) for op in (Op.FLOOR_DIV, Op.FLOOR_MOD)
     )
-
-
-def _array_attribute(name: str) -> Callable[[Context, Site, Sequence[Value]], Value | None]:
-    def handler(cx: Context, site: Site, arguments: Sequence[Value]) -> Value | None:
-        is_array = len(arguments) == 1 and isinstance(arguments[0], View)
-        return objects.attribute(cx, site, arguments[0], name) if is_array else None
-
-    return handler
 
 
 def _at_compile_time(
@@ -149,8 +141,6 @@ def _at_compile_time(
 _SPECIAL = (
     (len, _len),
     (divmod, _divmod),
-    *((getattr(np, name), _array_attribute(name)) for name in ("shape", "size", "ndim")),
-    (np.transpose, _array_attribute("T")),
     *(
         (function, _at_compile_time(function))
         for function in (float, np.float32, np.float64, np.finfo, np.iinfo)

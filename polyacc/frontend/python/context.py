@@ -115,6 +115,12 @@ class Context:
         #: Arrays from outside the function, by id, and the parameters that they become.
         self.captured: dict[int, tuple[Value, Any]] = {}
         self.captured_parts: dict[Array, Any] = {}
+        #: The arrays that the function makes, each with the calls that were under way then.
+        self.local_arrays: dict[Array, tuple[Frame, ...]] = {}
+        #: Arrays that a loop runs over, and so holds on to whatever becomes of their names.
+        self.iterated: set[Array] = set()
+        #: What reports call an array that the statement at hand makes.
+        self.name_of_result = "value"
         #: Variables that keep their value for as long as a name can be bound to them.
         self.fixed: set[Var] = set()
         self.ended_counters: set[Var] = set()

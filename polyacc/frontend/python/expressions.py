@@ -21,6 +21,7 @@ from polyacc.frontend.python import (
     subscripts,
     views,
 )
+from polyacc.frontend.python.arrays import elementwise, products
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.conversions import as_index, truth
 from polyacc.frontend.python.mixed import Use
@@ -49,7 +50,7 @@ from polyacc.frontend.python.values import (
     map_leaves,
 )
 from polyacc.frontend.python.variables import discard, leaves, map_exprs, settle
-from polyacc.ir import Array, Const, Expr, Op, Stmt, Type, build, walk
+from polyacc.ir import Allocate, Array, Const, Expr, Op, Stmt, Type, build, walk
 
 #: An expression with more nodes goes into a variable, which bounds the depth and size of all trees.
 _LARGEST_TREE = 160
@@ -112,7 +113,8 @@ def evaluate_all(cx: Context, nodes: Sequence[ast.expr], earlier: Sequence[Value
 
 
 def _writes_array(code: Sequence[Stmt]) -> bool:
-    return any(isinstance(written, Array) for written in walk.written_by(code))
+    new = {stmt.array for stmt in walk.statements(code) if isinstance(stmt, Allocate)}
+    return any(isinstance(written, Array) for written in walk.written_by(code) - new)
 
 
 def is_invalid(*values: Value) -> bool:
@@ -193,7 +195,7 @@ def _evaluate(cx: Context, site: Site, node: ast.expr) -> Value:
                 return INVALID
             if isinstance(op, ast.UAdd):
                 return calls.call(cx, site, Static(operator.pos), "+", [value], {})
-            return arithmetic.arithmetic(site, arithmetic.OPERATORS[type(op)][0], as_number(value))
+            return elementwise.operate(cx, site, arithmetic.OPERATORS[type(op)][0], _operand(value))
         case ast.BoolOp(op, operands):
             return functools.reduce(
                 functools.partial(_short_circuit, cx, site, op), operands[1:], evaluate(cx, operands[0])
@@ -278,14 +280,20 @@ def binary(cx: Context, node: ast.BinOp | ast.AugAssign, left: Value, right: Val
         if (joined := _joined(cx, site, node, left, right)) is not None:
             return joined
         if isinstance(node.op, ast.MatMult):
-            raise Refusal("`@` is not supported", "write the product as loops")
+            return products.matmul(cx, site, left, right)
         op = arithmetic.OPERATORS[type(node.op)][0]
+        if elementwise.has_array([left, right]):
+            return elementwise.operate(cx, site, op, left, right)
         accumulates = node in cx.accumulations and op in (Op.ADD, Op.SUB, Op.MUL)
         use = Use.ACCUMULATION if accumulates else Use.ARITHMETIC
         return _bounded(cx, site, arithmetic.arithmetic(site, op, as_number(left), as_number(right), use=use))
     except Refusal as refusal:
         cx.report(node, refusal)
         return INVALID
+
+
+def _operand(value: Value) -> Value:
+    return value if elementwise.has_array([value]) else as_number(value)
 
 
 def _joined(
@@ -350,6 +358,8 @@ def _compare(cx: Context, site: Site, op: ast.cmpop, left: Value, right: Value) 
         if isinstance(found.expr, Const):
             discard(cx, site, left)
         return found if isinstance(op, ast.In) else arithmetic.logical_not(found)
+    if elementwise.has_array([left, right]):
+        return elementwise.operate(cx, site, arithmetic.OPERATORS[type(op)][0], left, right)
     if isinstance(op, ast.Eq | ast.NotEq) and any(isinstance(side, Static | tuple) for side in (left, right)):
         discard(cx, site, (left, right))
         equal = _equal(cx, site, left, right)
@@ -404,7 +414,7 @@ def _call(cx: Context, site: Site, node: ast.Call) -> Value:
     if not is_invalid(callee):
         calls.require_supported(cx, callee, spelling)
     positional = [item.value if isinstance(item, ast.Starred) else item for item in node.args]
-    values = evaluate_all(cx, [*positional, *(keyword.value for keyword in node.keywords)])
+    callee, *values = evaluate_all(cx, [*positional, *(keyword.value for keyword in node.keywords)], [callee])
     if is_invalid(callee, *values):
         return INVALID
     arguments = _spread(node.args, values)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from polyacc.frontend.python import branches, views
+from polyacc.frontend.python.arrays.carried import Homes
 from polyacc.frontend.python.assignments import assign_to
 from polyacc.frontend.python.context import Bindings, Context, Edge, Loop, PathEnds
 from polyacc.frontend.python.expressions import condition
@@ -143,7 +144,7 @@ def _settle(
     carried = assigned_in(stmt) & frame.liveness.at_head[stmt]
     selector = new_selector(cx)
     entry = cx.edge()
-    head = entry.bindings
+    head, homes = entry.bindings, Homes(cx, site, stmt, carried)
     reported, returned = len(cx.diagnostics), len(frame.returns.edges)
     for _ in range(_MAX_PASSES):
         del cx.diagnostics[reported:], frame.returns.edges[returned:]
@@ -160,6 +161,7 @@ def _settle(
                 loop.continues.edges.append(cx.edge())
         frame.loops.pop()
         end_pass()
+        loop.continues.edges = homes.edges(loop.continues.edges, tuple(switch(site, selector, arms)))
         # What held at the head so far takes part, so that the bindings only ever widen.
         edges = [entry, Edge(cx.names.fresh("edge"), head), *loop.continues.edges]
         wider = {**head, **meet(cx, site, edges, carried, selector)}

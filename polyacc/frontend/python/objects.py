@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 
 from polyacc.frontend.python import views
+from polyacc.frontend.python.arrays import shapes, storage, table
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.elements import is_array, is_named_tuple, parameters_for
 from polyacc.frontend.python.kinds import dtype_of, kind_of_class, kind_of_parts
 from polyacc.frontend.python.surroundings import MISSING, unbound
 from polyacc.frontend.python.values import (
+    ArrayValue,
     Bound,
     Complex,
     Items,
+    Lazy,
+    Masked,
     Mixed,
     Refusal,
     Scalar,
@@ -28,7 +32,7 @@ from polyacc.frontend.python.values import (
     integer,
 )
 from polyacc.frontend.python.variables import discard
-from polyacc.ir import Type, build
+from polyacc.ir import Type
 
 _LONGEST_SEQUENCE = 4096
 _DEEPEST_SEQUENCE = 8
@@ -75,21 +79,10 @@ def _capture(cx: Context, array: Any, name: str) -> Value:
 
 def attribute(cx: Context, site: Site, owner: Value, name: str) -> Value:
     match owner, name:
-        case View(), "T":
-            return views.transposed(owner)
-        case View(array, _, axes), "shape" | "size" | "ndim" | "dtype" | "itemsize":
-            discard(cx, site, owner)
-            extents = [axis.extent for axis in axes]
-            facts: dict[str, Value] = {
-                "shape": tuple(map(integer, extents)),
-                "size": integer(build.mul(*extents)),
-                "ndim": integer(len(axes)),
-                "dtype": Static(dtype_of(array.type)),
-                "itemsize": integer(array.type.size),
-            }
-            return facts[name]
-        case View(), _:
-            raise Refusal(f"`.{name}` of an array is not supported", "loop over the elements")
+        case View() | Lazy() | Masked(), _:
+            return _of_array(cx, site, owner, name)
+        case Static(np.ufunc() as ufunc), _ if table.find(getattr(ufunc, name, None)):
+            return Static(getattr(ufunc, name))  # a new object at each reading, so it cannot be watched
         case Scalar() | Mixed(), "real":
             return owner
         case Static(thing), _:
@@ -98,3 +91,21 @@ def attribute(cx: Context, site: Site, owner: Value, name: str) -> Value:
                 raise Refusal(f"{describe(owner)} has no attribute `{name}`")
             return adopt(cx, found, name)
     raise Refusal(f"`.{name}` of {describe(owner)} is not supported")
+
+
+def _of_array(cx: Context, site: Site, array: ArrayValue, name: str) -> Value:
+    match name:
+        case "real":
+            return array
+        case "T":
+            return views.transposed(storage.materialise(cx, site, array))
+        case "shape" | "size" | "ndim":
+            return shapes.fact(name, cx, site, array)
+        case "dtype" | "itemsize":
+            discard(cx, site, array)
+            return Static(dtype_of(array.type)) if name == "dtype" else integer(array.type.size)
+    if table.find(method := getattr(np.ndarray, name, None)):
+        return Bound(Static(method), array)
+    raise Refusal(
+        f"`.{name}` of an array is not supported", "write it with loops, or use it outside the function"
+    )

@@ -8,6 +8,7 @@ from typing import Any
 
 from polyacc.errors import Diagnostic
 from polyacc.frontend.python import views
+from polyacc.frontend.python.arrays import storage
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.conversions import cast, has_kind
 from polyacc.frontend.python.elements import Getter
@@ -154,6 +155,11 @@ class Results:
         return self._slots[key]
 
     def _view(self, position: Position, view: View) -> ReturnForm:
+        if view.through:
+            with self._cx.branch() as code:
+                view = storage.copied(self._cx, Site(position, self._cx.exact), view, view.array.name)
+            self._code += code
+            self._local.add(view.array)
         array = view.array
         if array in self._renewed or array.contents is not None:
             array = self._copy(position, array)

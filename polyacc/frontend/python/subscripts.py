@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from polyacc.frontend.python import branches, objects, views
+from polyacc.frontend.python import branches, objects
+from polyacc.frontend.python.arrays import indexing, storage
 from polyacc.frontend.python.context import Context
-from polyacc.frontend.python.conversions import as_index, stored
+from polyacc.frontend.python.conversions import as_index
 from polyacc.frontend.python.surroundings import MISSING
 from polyacc.frontend.python.values import (
     NONE,
+    ArrayValue,
     Choice,
+    Lazy,
+    Masked,
     Refusal,
     Site,
     Slice,
@@ -19,19 +23,16 @@ from polyacc.frontend.python.values import (
     describe,
     known,
 )
-from polyacc.frontend.python.variables import discard
-from polyacc.ir import Assign, Const, Expr, Load
-
-_ELLIPSIS = Static(...)
+from polyacc.frontend.python.variables import discard, view_or_copy
+from polyacc.ir import Const
 
 
 def read(cx: Context, site: Site, owner: Value, key: Value) -> Value:
     match owner:
         case Choice():
             return branches.for_each_option(cx, site, owner, lambda option: read(cx, site, option, key))
-        case View():
-            part = _locate(site, owner, key)
-            return part if part.axes else views.element(site, part)
+        case View() | Lazy() | Masked():
+            return indexing.read(cx, site, owner, key)
         case tuple():
             discard(cx, site, owner)
             return _from_tuple(cx, site, owner, key)
@@ -47,29 +48,13 @@ def read(cx: Context, site: Site, owner: Value, key: Value) -> Value:
 def write(cx: Context, site: Site, owner: Value, key: Value, value: Value) -> Value:
     if isinstance(owner, Choice):
         return branches.for_each_option(cx, site, owner, lambda option: write(cx, site, option, key, value))
-    if not isinstance(owner, View):
+    if not isinstance(owner, ArrayValue):
         raise Refusal(f"an item of {describe(owner)} cannot be assigned", "use an array")
-    part = _locate(site, owner, key)
-    if part.axes:
-        raise Refusal("assigning to a slice or a row is not supported", "loop over its elements")
-    place = Load(part.array, part.origin, site.position)
-    cx.code.append(Assign(place, stored(site, as_number(value), place.type), position=site.position))
+    view = view_or_copy(cx, site, owner if isinstance(owner, View) else storage.materialise(cx, site, owner))
+    if not isinstance(view, View):
+        return write(cx, site, view, key, value)
+    indexing.write(cx, site, view, key, value)
     return NONE
-
-
-def _locate(site: Site, view: View, key: Value) -> View:
-    keys = key if isinstance(key, tuple) else (key,)
-    items: list[Expr | Slice] = []
-    for item in keys:
-        if item == _ELLIPSIS and keys.count(item) == 1 and len(keys) <= len(view.axes):
-            items.extend([views.WHOLE_AXIS] * (len(view.axes) - len(keys) + 1))
-        elif isinstance(item, Slice):
-            items.append(item)
-        elif isinstance(item, View | Static | tuple):
-            raise Refusal(f"{describe(item)} as a subscript is not supported", "use integers and slices")
-        else:
-            items.append(as_index(site, as_number(item), "a subscript", IndexError))
-    return views.index(site, view, items)
 
 
 def _from_tuple(cx: Context, site: Site, items: tuple[Value, ...], key: Value) -> Value:

@@ -24,9 +24,12 @@ from polyacc.ir import (
 
 
 def fill_edges(body: Body, moves: Mapping[str, Body]) -> Body:
-    return walk.rewrite_statements(
-        body, lambda stmt: moves.get(stmt.label, [stmt]) if isinstance(stmt, Block) else [stmt]
-    )
+    def rule(stmt: Stmt) -> Iterable[Stmt]:
+        if isinstance(stmt, Block) and stmt.label in moves:
+            return fill_edges(moves[stmt.label], moves)
+        return [stmt]
+
+    return walk.rewrite_statements(body, rule)
 
 
 def drop_idle_exits(body: Body) -> Body:

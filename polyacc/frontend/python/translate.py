@@ -10,6 +10,7 @@ from polyacc.errors import CompileError, Diagnostic
 from polyacc.frontend import phases
 from polyacc.frontend.python import inlining, tags, tidy
 from polyacc.frontend.python.arguments import Arguments
+from polyacc.frontend.python.arrays.lifetimes import hoist_allocations
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.elements import Getter
 from polyacc.frontend.python.outputs import with_output_parameters
@@ -60,7 +61,7 @@ def _translate(function: FunctionType, arguments: Arguments, exact: bool) -> Tra
         function.__name__,
         site.position,
         (*(slot.parameter for slot in arguments.slots), *cx.captured_parts),
-        tidy.drop_idle_exits(tidy.fill_edges(tuple(cx.code), cx.moves)),
+        hoist_allocations(tidy.drop_idle_exits(tidy.fill_edges(tuple(cx.code), cx.moves)), cx.names),
         results.variables,
         tuple(results.forms) or (None,),
     )

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from polyacc.frontend.python.kinds import BOOL, FLOAT, INT, INTS, Kind, kind_of_class
-from polyacc.ir import Array, Checked, Const, Expr, Fault, Position, Var, build
+from polyacc.ir import Array, Checked, Const, Expr, Fault, Position, Type, Var, build
 
 
 class Refusal(Exception):
@@ -74,6 +74,48 @@ class View:
     #: The array's indices of the view's first element.
     origin: tuple[Expr, ...]
     axes: tuple[Axis, ...]
+    #: For a reshaped array, whose axes then stand in for those of `array`.
+    through: Reshaping | None = None
+
+    @property
+    def shape(self) -> tuple[Expr, ...]:
+        return tuple(axis.extent for axis in self.axes)
+
+    @property
+    def type(self) -> Type:
+        return self.array.type
+
+
+@dataclass(frozen=True, slots=True)
+class Reshaping:
+    """The elements of `source`, row by row, in another shape."""
+
+    source: View
+    shape: tuple[Expr, ...]
+    #: Where this fails, NumPy makes a copy.
+    is_view: Expr
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Lazy:
+    """A new array whose elements are not worked out yet. It lasts no longer than its statement."""
+
+    shape: tuple[Expr, ...]
+    type: Type
+    #: Takes subscripts that are in range. It may emit statements, which write only variables of their own.
+    element: Callable[[tuple[Expr, ...]], Expr]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Masked:
+    """`values[mask]`, before the elements are counted. The mask has the first axes of `values`."""
+
+    values: Lazy
+    mask: Lazy
+
+    @property
+    def type(self) -> Type:
+        return self.values.type
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,9 +227,10 @@ class Invalid:
 
 
 Number: TypeAlias = Scalar | Mixed
+ArrayValue: TypeAlias = View | Lazy | Masked
 Value: TypeAlias = (
     Number
-    | View
+    | ArrayValue
     | Slice
     | Static
     | Record
@@ -293,7 +336,7 @@ def describe(value: Value) -> str:
     match value:
         case Scalar(_, kind) | Mixed(kind):
             return f"a value of type {kind}"
-        case View():
+        case View() | Lazy() | Masked():
             return "an array"
         case Items() if value.maker is list:
             return "a list"
@@ -320,7 +363,9 @@ def as_number(value: Value) -> Number:
     match value:
         case Scalar() | Mixed():
             return value
-        case View():
-            raise Refusal("operations on whole arrays are not supported", "loop over the elements")
+        case View() | Lazy() | Masked():
+            raise Refusal(
+                "expected a number, not an array", "take an element, or use .any(), .all() or .sum()"
+            )
     hint = "assign it to a name first" if isinstance(value, Choice) else ""
     raise Refusal(f"expected a number, not {describe(value)}", hint)

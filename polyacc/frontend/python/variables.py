@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from polyacc.frontend.python.arrays import storage
 from polyacc.frontend.python.context import Bindings, Context, Edge, PathEnds
 from polyacc.frontend.python.conversions import TAG, cast, convert, narrowest
 from polyacc.frontend.python.kinds import Kind, promote
@@ -22,6 +23,8 @@ from polyacc.frontend.python.values import (
     Closure,
     Complex,
     Invalid,
+    Lazy,
+    Masked,
     MaybeBound,
     Mixed,
     Number,
@@ -100,6 +103,10 @@ def leaves(value: Value) -> Iterator[Value]:
 
 def settle(cx: Context, site: Site, value: Value, name: str = "value") -> Value:
     """A value that later statements cannot change."""
+    value = map_leaves(
+        value,
+        lambda leaf: storage.materialise(cx, site, leaf, name) if isinstance(leaf, Lazy | Masked) else leaf,
+    )
     return map_exprs(value, lambda expr: expr if _is_stable(cx, expr) else cx.evaluate_now(site, expr, name))
 
 
@@ -115,6 +122,8 @@ def _is_stable(cx: Context, expr: Expr) -> bool:
 def discard(cx: Context, site: Site, value: Value) -> None:
     """Keeps the errors of a value that is not needed."""
     for leaf in leaves(value):
+        if isinstance(leaf, Lazy | Masked):
+            storage.keep_errors(cx, site, leaf if isinstance(leaf, Lazy) else leaf.mask)
         for expr in [carrier_of(leaf)] if isinstance(leaf, Scalar | Mixed) else exprs_of(leaf):
             if walk.can_fault(expr):
                 cx.evaluate_now(site, expr, "unused")
@@ -139,7 +148,22 @@ def _hold(cx: Context, site: Site, name: str, value: Value) -> Value:
                 moves = [move for key in parts for move in _moves(cx, key, parts[key], places[key])]
                 cx.code.extend(_in_parallel(cx, site, moves))
                 return Complex(*places.values())
-    return settle(cx, site, value, name)
+    return view_or_copy(cx, site, settle(cx, site, value, name))
+
+
+def view_or_copy(cx: Context, site: Site, value: Value) -> Value:
+    """Makes each reshaped array a copy in the calls where NumPy does. Only a write could tell."""
+
+    def decided(leaf: Value) -> Value:
+        if not (isinstance(leaf, View) and leaf.through) or leaf.through.is_view == build.TRUE:
+            return leaf
+        selector, is_copy = new_selector(cx), build.negate(leaf.through.is_view)
+        storage.emit(cx, site, selector, build.select(is_copy, build.const(1, SELECTOR), 0))
+        with storage.only_if(cx, site, is_copy):
+            copy = storage.copied(cx, site, leaf)
+        return Choice(selector, (replace(leaf, through=replace(leaf.through, is_view=build.TRUE)), copy))
+
+    return map_leaves(value, decided)
 
 
 def _place(cx: Context, name: str, values: Sequence[Number], type: Type | None = None) -> Number:

@@ -3,87 +3,110 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from polyacc.frontend.python.arrays.sizes import BACK, ONE, ZERO, Shape, resolve, trip_count
 from polyacc.frontend.python.kinds import Kind
-from polyacc.frontend.python.powers import is_natural
-from polyacc.frontend.python.values import Axis, Refusal, Scalar, Site, Slice, View
-from polyacc.ir import Array, Const, Expr, Load, Op, Subscript, build, source_name
+from polyacc.frontend.python.values import Axis, Refusal, Reshaping, Scalar, Site, Slice, View
+from polyacc.ir import Array, Expr, Load, Op, Subscript, build, source_name
 
-BACK, ZERO, ONE = map(build.const, (-1, 0, 1))
-
+__all__ = ["BACK", "ONE", "ZERO", "trip_count"]
 
 WHOLE_AXIS = Slice(None, None, ONE)
+NEW_AXIS = Axis(0, ZERO, ONE)
+
+
+def spanning(array: Array, shape: Shape, through: Reshaping | None = None) -> View:
+    axes = tuple(Axis(base, ONE, extent) for base, extent in enumerate(shape))
+    return View(array, (ZERO,) * len(axes), axes, through)
 
 
 def whole(array: Array) -> View:
-    axes = tuple(Axis(base, ONE, extent) for base, extent in enumerate(array.shape))
-    return View(array, (ZERO,) * len(axes), axes)
+    return spanning(array, array.shape)
 
 
 def transposed(view: View) -> View:
-    return View(view.array, view.origin, view.axes[::-1])
+    return replace(view, axes=view.axes[::-1])
 
 
 def map_view(view: View, change: Callable[[Expr], Expr]) -> View:
     axes = tuple(Axis(axis.base, change(axis.step), change(axis.extent)) for axis in view.axes)
-    return View(view.array, tuple(map(change, view.origin)), axes)
+    if through := view.through:
+        source, shape = map_view(through.source, change), tuple(map(change, through.shape))
+        through = Reshaping(source, shape, change(through.is_view))
+    return View(view.array, tuple(map(change, view.origin)), axes, through)
 
 
-def element(site: Site, view: View) -> Scalar:
-    """The one element of a view without axes."""
-    return Scalar(Load(view.array, view.origin, site.position), Kind(view.array.type))
+def moved(view: View, at: Sequence[Expr]) -> View:
+    """What is left after subscripts for the first axes, which are in range."""
+    origin = list(view.origin)
+    for axis, index in zip(view.axes, at, strict=False):
+        if origin:  # an array of no dimensions has only new axes
+            origin[axis.base] = build.add(build.mul(axis.step, index), origin[axis.base])
+    return replace(view, origin=tuple(origin), axes=view.axes[len(at) :])
 
 
-def index(site: Site, view: View, items: Sequence[Expr | Slice]) -> View:
-    name = source_name(view.array.name)
-    if len(items) > len(view.axes):
-        raise Refusal(f"too many subscripts: {len(items)} where `{name}` has {len(view.axes)} left")
-    origin, axes = list(view.origin), []
-    for item, axis in zip(items, view.axes, strict=False):
-        if isinstance(item, Slice):
-            first, count = _resolve(site, item, axis.extent)
+def flat_index(at: Sequence[Expr], shape: Shape) -> Expr:
+    flat: Expr = ZERO
+    for index, extent in zip(at, shape, strict=True):
+        flat = build.add(build.mul(flat, extent), index)
+    return flat
+
+
+def reshaped_indices(at: Sequence[Expr], shape: Shape, old: Shape) -> Shape:
+    """Where an element of an array of `shape` was when it had the shape `old`."""
+    if len(shape) > 1 and len(old) > 1 and shape[0] == old[0]:
+        return (at[0], *reshaped_indices(at[1:], shape[1:], old[1:]))
+    if len(shape) > 1 and len(old) > 1 and shape[-1] == old[-1]:
+        return (*reshaped_indices(at[:-1], shape[:-1], old[:-1]), at[-1])
+    flat, indices = flat_index(at, shape), []
+    for extent in old[:0:-1]:
+        indices.append(ZERO if extent == ONE else build.apply(Op.FLOOR_MOD, flat, extent))
+        flat = build.apply(Op.FLOOR_DIV, flat, extent)
+    return (flat, *reversed(indices))[: len(old)]
+
+
+def place(site: Site, view: View, at: Sequence[Expr] = ()) -> Load:
+    """The element at these subscripts, one for each axis and in range."""
+    indices = moved(view, at).origin
+    if view.through is None:
+        return Load(view.array, indices, site.position)
+    source = view.through.source
+    return place(site, source, reshaped_indices(indices, view.through.shape, source.shape))
+
+
+def element(site: Site, view: View, at: Sequence[Expr] = ()) -> Scalar:
+    return Scalar(place(site, view, at), Kind(view.array.type))
+
+
+def checked_index(site: Site, view: View, axis: Axis, at: Expr) -> Expr:
+    is_whole = view.through is None and view.array.shape[axis.base : axis.base + 1] == (axis.extent,)
+    what = f"axis {axis.base} of {'' if is_whole else 'a slice of '}`{source_name(view.array.name)}`"
+    return build.fold(Subscript(at, axis.extent, True, site.fault(IndexError, what)))
+
+
+def index(site: Site, view: View, items: Sequence[Expr | Slice | None]) -> View:
+    """None makes a new axis."""
+    used = sum(item is not None for item in items)
+    if used > len(view.axes):
+        name = source_name(view.array.name)
+        raise Refusal(f"too many subscripts: {used} where `{name}` has {len(view.axes)} left")
+    remaining = iter(view.axes)
+    firsts, axes = [], []
+    for item in items:
+        if item is None:
+            axes.append(NEW_AXIS)
+        elif isinstance(item, Slice):
+            axis = next(remaining)
+            first, count = resolve(site, item, axis.extent)
+            firsts.append(first)
             axes.append(Axis(axis.base, build.mul(axis.step, item.step), count))
         else:
-            is_whole = axis.extent == view.array.shape[axis.base]
-            what = f"axis {axis.base} of {'' if is_whole else 'a slice of '}`{name}`"
-            first = build.fold(Subscript(item, axis.extent, True, site.fault(IndexError, what)))
-        origin[axis.base] = build.add(origin[axis.base], build.mul(axis.step, first))
-    return View(view.array, tuple(origin), (*axes, *view.axes[len(items) :]))
-
-
-def trip_count(start: Expr, stop: Expr, step: Expr) -> Expr:
-    """`len(range(start, stop, step))`."""
-    if step in (ONE, BACK):
-        return build.apply(Op.MAX, build.sub(stop, start) if step == ONE else build.sub(start, stop), 0)
-    # Rounds up by way of rounding down the negative, for a step of either sign.
-    return build.apply(Op.MAX, build.sub(0, build.apply(Op.FLOOR_DIV, build.sub(start, stop), step)), 0)
-
-
-def _resolve(site: Site, item: Slice, extent: Expr) -> tuple[Expr, Expr]:
-    """The first index and the length. Where the length is 0, the first index may be anything."""
-    if item == WHOLE_AXIS:
-        return ZERO, extent
-    if item == Slice(None, None, BACK):
-        return build.sub(extent, 1), extent
-
-    def clamped(bound: Expr | None, default: Expr, low: int, high: Expr) -> Expr:
-        if bound is None:
-            return default
-        from_end = build.apply(Op.MAX, build.add(extent, bound), low)
-        return build.select(is_natural(site, bound), build.apply(Op.MIN, bound, high), from_end)
-
-    last = build.sub(extent, 1)
-    rising = build.apply(Op.GT, item.step, 0)
-    start = build.select(rising, clamped(item.start, ZERO, 0, extent), clamped(item.start, last, -1, last))
-    stop = build.select(rising, clamped(item.stop, extent, 0, extent), clamped(item.stop, BACK, -1, last))
-    is_plain = rising == build.TRUE and isinstance(item.start, Const) and item.start.value >= 0
-    return item.start if is_plain and item.start else start, trip_count(start, stop, item.step)
+            firsts.append(checked_index(site, view, next(remaining), item))
+    return replace(moved(view, firsts), axes=(*axes, *remaining))
 
 
 def item(site: Site, view: View, at: Expr) -> Scalar | View:
     """What iteration gives. `at` is in range."""
-    axis, *axes = view.axes
-    origin = list(view.origin)
-    origin[axis.base] = build.add(origin[axis.base], build.mul(axis.step, at))
-    part = View(view.array, tuple(origin), tuple(axes))
-    return part if axes else element(site, part)
+    part = moved(view, [at])
+    return part if part.axes else element(site, part)
