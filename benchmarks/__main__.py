@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks import report
 from benchmarks.ceilings import measure_machine
-from benchmarks.kernels import KERNELS, SIZES, Kernel
+from benchmarks.kernels import KERNELS, SIZES, Kernel, learning
 from benchmarks.kernels.definition import Extents
 from benchmarks.peers import PEERS
 from benchmarks.results import Machine, Run, as_json, read_run
@@ -29,6 +29,8 @@ from polyacc.settings import TARGETS, Settings
 _DEFAULT_SIZES = {"cuda": ["extralarge"], "cpu": ["medium"], "sim": ["small"]}
 #: Small arrays would show these kernels' overheads, not their traffic.
 _MEMORY_BOUND_SIZES = {"cuda": ["extralarge", "huge"], "cpu": ["extralarge"], "sim": ["large"]}
+_OTHERS = [found.name for found in vars(learning).values() if isinstance(found, Kernel)]
+_GROUPS = {"polybench": [name for name, kernel in KERNELS.items() if name not in _OTHERS]}
 _INTERRUPTED = 130
 
 Job = tuple[Kernel, Extents]
@@ -67,7 +69,7 @@ def _run(options: argparse.Namespace) -> Run:
         machine, step = Machine(f"{Options(target).arch} on {describe_cpu()}"), compile_kernel
     else:
         machine, step = measure_machine(target), run_kernel
-    plan = Plan(target, machine, peers, budget, options.seconds)
+    plan = Plan(target, machine, peers, budget, options.seconds, dict(options.peer_cap))
     results = [step(kernel, extents, plan) for kernel, extents in _with_progress(jobs)]
     load = os.getloadavg()[0] / (os.cpu_count() or 1)
     return Run(options.command, target, not options.compile_only, machine, results, load)
@@ -108,18 +110,27 @@ def _save(run: Run, options: argparse.Namespace) -> None:
 def _parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("kernels", nargs="*", metavar="KERNEL", help=f"of {', '.join(KERNELS)}; by default all")
+    add("kernels", nargs="*", metavar="KERNEL", help=f"of {', '.join(KERNELS)}, or polybench; by default all")
     add("--target", choices=TARGETS, default="auto", help="default: a GPU if there is one")
     add("--size", type=_size, action="append", help=f"{', '.join(SIZES)}, or extents as in 512,512,64")
     add("--peers", type=_peers, default=PEERS, help=f"some of {','.join(PEERS)}, or none")
     add("--compile-only", action="store_true", help="report on the GPU code and run nothing; needs no GPU")
     add("--seconds", type=seconds, default=0.2, help="for each contender's timed runs (default: %(default)s)")
     add("--cap", type=seconds, default=40, help="seconds for each contender in all (default: %(default)s)")
+    add(
+        "--peer-cap",
+        type=_peer_cap,
+        action="append",
+        default=[],
+        metavar="PEER=S",
+        help="a lower cap for one",
+    )
     add("--budget", type=seconds, default=450, help="seconds for the whole run (default: %(default)s)")
     add("--json", type=_output, metavar="OUT", help="also write the results here")
     add("--chart", type=_chart, metavar="OUT", help="also draw them, as .svg, .png or .pdf")
     add("--compare", type=Path, nargs=2, metavar=("OLD", "NEW"), help="compare two JSON files; runs nothing")
     options = parser.parse_intermixed_args(argv)
+    options.kernels = [name for word in options.kernels for name in _GROUPS.get(word, [word])]
     if unknown := [name for name in options.kernels if name not in KERNELS]:
         parser.error(f"no kernel {unknown[0]!r}: choose from {', '.join(KERNELS)}")
     if options.chart and options.compile_only:
@@ -141,6 +152,13 @@ def _peers(text: str) -> list[str]:
     if not names <= set(PEERS):
         raise argparse.ArgumentTypeError(f"choose from {', '.join(PEERS)}, or none")
     return [name for name in PEERS if name in names]
+
+
+def _peer_cap(text: str) -> tuple[str, float]:
+    name, _, cap = text.partition("=")
+    if name not in PEERS:
+        raise argparse.ArgumentTypeError(f"name one of {', '.join(PEERS)}, as in numpy=5")
+    return name, seconds(cap)
 
 
 def _output(text: str) -> Path:

@@ -12,7 +12,7 @@ from benchmarks.peers import PEERS
 from benchmarks.results import Result, Run
 from polyacc.measuring.measurement import least_sectors
 
-_MARKERS = "s^o"
+_MARKERS = "s^vo"
 
 
 def _traffic(result: Result) -> float | None:

@@ -24,7 +24,7 @@ _PAGE = _ROOT / "docs" / "performance.md"
 _COMMANDS = {
     "cuda": "--target cuda",
     "sim": "--target sim",
-    "cpu": "--target cpu --peers numpy,numba --seconds 0.1 --budget 135",
+    "cpu": "polybench --target cpu --size large --peers numpy,numba,prange --peer-cap numpy=3 --budget 480",
 }
 _COMPILE_ONLY = "--compile-only --size extralarge"
 

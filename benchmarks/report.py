@@ -81,11 +81,17 @@ def _peer_cell(peer: PeerResult, speed: float | None) -> str:
 
 
 def _summary(run: Run) -> str:
-    means = []
+    means, lowest = [], []
     for name in _peer_names(run.results):
-        if speeds := [speed for result in run.results if (speed := result.speed_against(name))]:
-            means.append(f"{statistics.geometric_mean(speeds):.2f}x against {name} ({len(speeds)} kernels)")
-    return f"polyacc's speed, as a geometric mean: {', '.join(means)}." if means else ""
+        if found := [
+            (speed, result.kernel) for result in run.results if (speed := result.speed_against(name))
+        ]:
+            mean = statistics.geometric_mean(speed for speed, _ in found)
+            means.append(f"{mean:.2f}x against {name} ({len(found)} kernels)")
+            lowest.append("{:.2f}x against {name} ({})".format(*min(found), name=name))
+    if not means:
+        return ""
+    return f"polyacc's speed, as a geometric mean: {', '.join(means)}. At its lowest: {', '.join(lowest)}."
 
 
 def _peer_names(results: Iterable[Result]) -> Iterable[str]:

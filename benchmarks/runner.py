@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from time import monotonic, perf_counter
 from typing import Any
@@ -18,7 +19,7 @@ from benchmarks.results import PLAIN_PYTHON, Machine, PeerResult, Result
 from polyacc.dispatch import JitFunction
 from polyacc.measuring.isolation import Ending, within
 from polyacc.measuring.measurement import Measurement, footprint, measure, measure_compile
-from polyacc.measuring.timing import Arguments, Timing, fresh_copies, time_runs
+from polyacc.measuring.timing import LONG_RUN_S, Arguments, Timing, fresh_copies, time_runs
 from polyacc.options import Target
 
 #: How many even shares of the remaining time a contender on the target may take. Most need less than one.
@@ -48,6 +49,8 @@ class Plan:
     budget: Budget
     #: To spend on each contender's timed runs.
     seconds: float
+    #: Lower caps for some peers.
+    caps: Mapping[str, float] = field(default_factory=dict)
 
 
 def compile_kernel(kernel: Kernel, size: str | Extents, plan: Plan) -> Result:
@@ -112,7 +115,8 @@ def _run_peers(
             results[name] = PeerResult(name, problem=str(reason))
             continue
         inputs = fresh_copies(arguments, written, peer.load)
-        ending = within(plan.budget.take(shares), partial(_time_peer, kernel, peer, inputs, reference, plan))
+        cap = min(plan.budget.take(shares), plan.caps.get(name, math.inf))
+        ending = within(cap, partial(_time_peer, kernel, peer, inputs, reference, plan))
         results[name] = PeerResult(peer.method, ending.latest and ending.latest[0], ending.problem)
         if ending.findings and (outputs := ending.findings[0][1]):
             reference = Reference(peer.method, outputs)
@@ -129,6 +133,8 @@ def _time_peer(
         peer.wait(outputs)
         return outputs
 
+    if peer.warms_up_small:
+        peer.run(*kernel.arguments("mini"))
     given, started = next(inputs), perf_counter()
     returned = run(given)
     first = Timing.of(perf_counter() - started)
@@ -136,5 +142,5 @@ def _time_peer(
     if reference:
         require_equal(kernel, outputs, reference)
     yield first, None if reference else outputs
-    if plan.target != "sim":
+    if plan.target != "sim" and not (peer.warms_up_small and first.median_s > LONG_RUN_S):
         yield time_runs(run, inputs, plan.seconds), None

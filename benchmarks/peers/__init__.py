@@ -7,6 +7,7 @@ returns its outputs. It may overwrite only arguments that the loops write.
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from benchmarks.kernels import Kernel
 from polyacc.options import Target
 
 #: In the order in which they run. The first to finish gives the result that the others must match.
-PEERS = ("numpy", "numba", "library")
+PEERS = ("numpy", "numba", "prange", "library")
 
 #: The fastest library for each kernel on a GPU, where that is not PyTorch.
 _BEST = {"deriche": "cupy"} | dict.fromkeys(
@@ -38,6 +39,8 @@ class Peer:
     fetch: Callable[[Any], Any]
     #: Returns once the given outputs are computed.
     wait: Callable[[Any], object]
+    #: Whether a call on small arrays pays all that only a first call costs.
+    warms_up_small: bool = False
 
     def outputs(self, returned: Any) -> list[Any]:
         """What `run` gave, as NumPy arrays."""
@@ -53,6 +56,7 @@ def find_peer(name: str, kernel: Kernel, target: Target) -> Peer:
             module.libraries(target)
     except ImportError as error:
         raise Absent(f"{error.name or library} is not installed") from None
-    run = module.compiled(kernel) if library == "numba" else getattr(module, kernel.loops.__name__)
+    run = module.compiled(kernel) if name in ("numba", "prange") else getattr(module, kernel.loops.__name__)
     method = run.__doc__ if name == "library" else library
-    return Peer(method, run, lambda array: module.load(array, target), module.fetch, module.wait)
+    load = functools.partial(module.load, target=target)
+    return Peer(method, run, load, module.fetch, module.wait, warms_up_small=name != "library")

@@ -16,10 +16,15 @@ __all__ = ["compiled", "fetch", "load", "wait"]
 numba.njit(lambda: 0)()
 
 
-def compiled(kernel: Kernel) -> Callable[..., Any]:
+def jit(function: Any, parallel: bool = False) -> Any:
+    """With the liberties that polyacc takes."""
+    return numba.njit(function, fastmath={"reassoc", "contract"}, error_model="numpy", parallel=parallel)
+
+
+def compiled(kernel: Kernel, compile_one: Callable[[Any], Any] = jit) -> Callable[..., Any]:
     if kernel.dtype == "float16":
         raise Absent("Numba has no float16 on the CPU")
-    loops = _with_helpers(kernel.loops)
+    loops = _with_helpers(kernel.loops, compile_one)
 
     def run(*arguments: Any) -> Any:
         loops(*arguments)
@@ -28,11 +33,10 @@ def compiled(kernel: Kernel) -> Callable[..., Any]:
     return run
 
 
-def _with_helpers(function: Any) -> Any:
-    """Numba calls only functions that it compiles too. It gets the liberties that polyacc takes."""
+def _with_helpers(function: Any, compile_one: Callable[[Any], Any]) -> Any:
+    """Numba calls only functions that it compiles too."""
     scope = dict(function.__globals__)
     for name in function.__code__.co_names:
         if isinstance(scope.get(name), types.FunctionType):
-            scope[name] = _with_helpers(scope[name])
-    copy = types.FunctionType(function.__code__, scope)
-    return numba.njit(copy, fastmath={"reassoc", "contract"}, error_model="numpy")
+            scope[name] = _with_helpers(scope[name], compile_one)
+    return compile_one(types.FunctionType(function.__code__, scope))

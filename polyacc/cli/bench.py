@@ -1,4 +1,4 @@
-"""`polyacc bench`: one function beside the C compiler's code and the machine's bandwidth."""
+"""`polyacc bench`: one function beside the C compiler's code, Polly's and the machine's bandwidth."""
 
 from __future__ import annotations
 
@@ -14,12 +14,14 @@ import numpy as np
 from polyacc.cli import reference
 from polyacc.dispatch import JitFunction
 from polyacc.dispatch.profiling import format_seconds
+from polyacc.dispatch.verification import Contender, Trial, compare_runs
 from polyacc.frontend.c import CSource
 from polyacc.frontend.protocol import Source
 from polyacc.measuring import machine
 from polyacc.measuring.isolation import within
 from polyacc.measuring.measurement import Measurement, describe_measurement, footprint, measure, warm_up
 from polyacc.measuring.timing import Arguments, Timing, collect_times, fresh_copies, time_runs
+from polyacc.runtime.pool import thread_count
 from polyacc.settings import Settings
 
 FORMAT_VERSION = 1
@@ -46,6 +48,9 @@ class Report:
     copy_bytes_per_s: float | None = None
     peer: str | None = None
     peer_time: Timing | None = None
+    #: Only for C. Without a time, the text says why there is none.
+    polly: str | None = None
+    polly_time: Timing | None = None
 
     def as_json(self) -> str:
         return json.dumps({"version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"
@@ -56,11 +61,15 @@ class Report:
         if rate := self.copy_bytes_per_s:
             floor = format_seconds(self.least_bytes / rate)
             rows["floor"] = f"{floor}, to move {self.least_bytes:,} bytes at {rate / 1e9:,.1f} GB/s"
-        if ours.time and self.peer_time:
-            speed = self.peer_time.median_s / ours.time.median_s
-            rows["beside"] = f"{self.peer_time} for {self.peer}: polyacc is {speed:,.2f} times as fast"
-        elif self.peer:
-            rows["beside"] = self.peer
+        for row, peer, time in (
+            ("beside", self.peer, self.peer_time),
+            ("Polly", self.polly, self.polly_time),
+        ):
+            if ours.time and time:
+                speed = time.median_s / ours.time.median_s
+                rows[row] = f"{time} for {peer}: polyacc is {speed:,.2f} times as fast"
+            elif peer:
+                rows[row] = peer
         rows["check"] = self.checked
         heading = f"{self.function} on {self.target} ({self.hardware})"
         return "\n".join([heading, *(f"  {name:<15} {text}" for name, text in rows.items())])
@@ -88,27 +97,61 @@ def bench(
     if target == "sim":
         return report
     inputs = fresh_copies(arguments, touched.written, np.copy)
-    theirs = within(limits.cap, lambda: [_time_peer(source, inputs, settings, flags, limits.seconds)])
+    peers = _Peers(function, inputs, settings, flags, limits.seconds)
+    theirs = within(limits.cap, lambda: [peers.plain()])
     peer, peer_time = theirs.latest or (f"nothing: {theirs.problem}", None)
-    return replace(report, peer=peer, peer_time=peer_time)
-
-
-def _time_peer(
-    source: Source, inputs: Iterator[Arguments], settings: Settings, flags: Sequence[str], seconds: float
-) -> tuple[str, Timing]:
-    """The C compiler's code where it can build the function, and otherwise polyacc's ordered code."""
+    report = replace(report, peer=peer, peer_time=peer_time)
     if isinstance(source, CSource):
-        with tempfile.TemporaryDirectory() as folder, contextlib.suppress(reference.NoReference):
+        theirs = within(limits.cap, lambda: [peers.polly(source)])
+        polly, polly_time = theirs.latest or (f"not timed: {theirs.problem}", None)
+        report = replace(report, polly=polly, polly_time=polly_time)
+    return report
+
+
+@dataclass(frozen=True)
+class _Peers:
+    """Each gives its name and its time."""
+
+    function: JitFunction
+    inputs: Iterator[Arguments]
+    settings: Settings
+    flags: Sequence[str]
+    seconds: float
+
+    def plain(self) -> tuple[str, Timing]:
+        """The C compiler's code where it can build the function, and otherwise polyacc's ordered code."""
+        source = self.function.source
+        if isinstance(source, CSource):
+            with contextlib.suppress(reference.NoReference):
+                return self._built(source, None)
+        ordered = JitFunction(source, replace(self.settings, ordered=True))
+        ordered(**next(self.inputs))
+        return "ordered code on one core", time_runs(
+            lambda given: ordered(**given), self.inputs, self.seconds
+        )
+
+    def polly(self, source: CSource) -> tuple[str, Timing | None]:
+        try:
+            name, timing = self._built(source, reference.find_polly(thread_count()))
+        except reference.NoReference as reason:
+            return f"not timed: {reason}", None
+        return f"{name} with Polly", timing
+
+    def _built(self, source: CSource, toolchain: reference.Toolchain | None) -> tuple[str, Timing]:
+        """Raises Mismatch if its results are not polyacc's."""
+        with tempfile.TemporaryDirectory() as folder:
             times: list[float] = []
+            given, flags = next(self.inputs), [*self.flags, *_OPTIMISED]
             compiler, call = reference.build_reference(
-                source, next(inputs), [*flags, *_OPTIMISED], Path(folder), times.append
+                source, given, flags, Path(folder), times.append, toolchain
             )
+            name = f"{compiler} {' '.join(_OPTIMISED[:2])}"
+            ours = Contender(source.name, self.function)
+            compare_runs(ours, Contender(name, call), Trial((), given, (), {}), exact=False)
 
             def time_one() -> float:
-                call(**next(inputs))
+                if not times:  # Each run is a fresh process, so the one that was checked counts too.
+                    call(**next(self.inputs))
                 return times.pop()
 
-            return f"{compiler} {' '.join(_OPTIMISED[:2])}", collect_times(time_one, seconds)
-    ordered = JitFunction(source, replace(settings, ordered=True))
-    ordered(**next(inputs))
-    return "ordered code on one core", time_runs(lambda given: ordered(**given), inputs, seconds)
+            return name, collect_times(time_one, self.seconds)

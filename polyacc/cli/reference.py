@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,6 +46,25 @@ class NoReference(Exception):
 def find_compiler() -> list[str] | None:
     commands = [shlex.split(os.environ["CC"])] if os.environ.get("CC") else [["cc"], ["gcc"], ["clang"]]
     return next((command for command in commands if command and shutil.which(command[0])), None)
+
+
+class Toolchain(NamedTuple):
+    command: Sequence[str]
+    #: To compile with, and to link with.
+    flags: Sequence[str] = ()
+    libraries: Sequence[str] = ()
+
+
+def find_polly(threads: int) -> Toolchain:
+    """Raises NoReference unless some clang on the path has Polly, its polyhedral optimiser."""
+    options = ("-polly", "-polly-parallel", f"-polly-num-threads={threads}")
+    flags = [word for option in options for word in ("-mllvm", option)]
+    for name in filter(shutil.which, ("clang-19", "clang")):
+        trial = [name, *flags, "-x", "c", "-c", os.devnull, "-o", os.devnull]
+        if subprocess.run(trial, capture_output=True, check=False).returncode == 0:
+            # As gcc does, it then accepts a call to a function that nothing declares.
+            return Toolchain([name], [*flags, "-Wno-implicit-function-declaration"], ["-lgomp"])
+    raise NoReference("there is no clang-19 or clang with Polly on the path")
 
 
 def _spelling(type: Type) -> str:
@@ -89,9 +108,11 @@ def build_reference(
     flags: Sequence[str],
     folder: Path,
     on_time: Callable[[float], None] = lambda seconds: None,
+    toolchain: Toolchain | None = None,
 ) -> tuple[str, Callable[..., Any]]:
     """The compiler's name, and a function that takes the arguments by name and tells `on_time` its time."""
-    compiler, (form,) = find_compiler(), source.function.returns
+    compiler, own_flags, libraries = toolchain or Toolchain(find_compiler() or ())
+    (form,) = source.function.returns
     if not compiler:
         raise NoReference("there is no C compiler")
     if source.is_fragment:
@@ -113,12 +134,13 @@ def build_reference(
             "-iquote",
             str(path.parent),
             *flags,
+            *own_flags,
             "-c",
             str(folder / "unit.c"),
             "-o",
             str(folder / "unit.o"),
         ],
-        [_DROP_UNUSED[2], str(_DRIVER), str(folder / "unit.o"), "-lm", "-o", str(program)],
+        [_DROP_UNUSED[2], str(_DRIVER), str(folder / "unit.o"), *libraries, "-lm", "-o", str(program)],
     )
     for step in steps:
         done = subprocess.run(

@@ -53,6 +53,13 @@ def test_times_each_size_beside_a_peer_and_a_floor(bench, tmp_path):
     assert "cholesky" in ElementTree.parse(chart).getroot().itertext()
 
 
+def test_numba_runs_with_prange_where_a_loop_is_parallel(bench):
+    pytest.importorskip("numba")
+    (parallel, serial), text = bench("dot durbin --target cpu --size mini --peers numpy,prange")
+    assert parallel.speed_against("prange") and not serial.speed_against("prange")
+    assert "prange: no long loop of it is parallel" in text
+
+
 def test_the_simulator_counts_and_does_not_time(bench):
     (result,), text = bench("transpose --target sim --size 64")
     assert (result.polyacc.time, result.floor_s, result.peers) == (None, None, {})
@@ -192,6 +199,7 @@ def test_the_wrong_number_of_extents_is_refused_before_anything_runs(capsys):
         "--chart a.txt",
         "--peers c",
         "--cap nan",
+        "--peer-cap c=1",
     ],
 )
 def test_bad_usage(line):

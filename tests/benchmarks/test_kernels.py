@@ -1,5 +1,6 @@
 """Every benchmark's loops, as polyacc and each peer compute them, against plain Python."""
 
+import dis
 import functools
 
 import numpy as np
@@ -38,7 +39,7 @@ def test_polyacc_computes_it(kernel, target):
 
 
 @every_kernel
-@pytest.mark.parametrize("name", PEERS)
+@pytest.mark.parametrize("name", [name for name in PEERS if name != "prange"])  # its threads forbid a fork
 def test_each_peer_computes_it_and_writes_only_what_the_loops_write(kernel, name):
     try:
         peer = find_peer(name, kernel, "cpu")
@@ -49,6 +50,16 @@ def test_each_peer_computes_it_and_writes_only_what_the_loops_write(kernel, name
     require_equal(kernel, peer.outputs(peer.run(*(arguments | arrays).values())), plain(kernel.name))
     for read in arrays.keys() - footprint(polyacc.jit(kernel.loops).source, arguments).written:
         assert (peer.fetch(arrays[read]) == arguments[read]).all(), read
+
+
+def test_prange_is_placed_in_every_kernel_that_has_a_parallel_loop():
+    with_prange = pytest.importorskip("benchmarks.peers.with_prange")
+    for kernel in KERNELS.values():
+        functions = (kernel.loops.__name__, *kernel.loops.__code__.co_names)
+        is_placed = not with_prange.PARALLEL_LOOPS.keys().isdisjoint(functions)
+        assert is_placed != (kernel.name in {*with_prange.SERIAL, "matmul_f16"}), kernel.name
+    placed = with_prange.with_prange(KERNELS["ludcmp"].loops).py_func
+    assert [each.argval for each in dis.get_instructions(placed)].count("prange") == 2
 
 
 def test_the_memory_bound_kernels_have_a_size_that_no_cache_holds():

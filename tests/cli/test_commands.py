@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from polyacc.cli import main
-from polyacc.cli.reference import find_compiler
+from polyacc.cli.reference import NoReference, find_compiler, find_polly
 
 FILES = {
     "axpy.c": """#include <stdio.h>
@@ -208,6 +209,22 @@ def test_bench_times_a_function_beside_the_c_compiler(run):
     assert report["polyacc"]["time"]["runs"] == report["peer_time"]["runs"] == 3
     assert ("-O3" if find_compiler() else "ordered code") in report["peer"]
     assert all(word in text for word in ("floor", "compile", "times as fast", "agrees with"))
+
+
+def test_bench_times_polly_or_says_that_it_is_missing(run, monkeypatch):
+    with contextlib.suppress(NoReference):
+        find_polly(1)
+        assert "with Polly: polyacc is" in run("bench axpy.c n=500 alpha=2 --target cpu --seconds 0").out
+    monkeypatch.setenv("PATH", "")
+    assert "not timed: there is no clang" in run("bench axpy.c n=500 alpha=2 --target cpu --seconds 0").out
+
+
+@pytest.mark.skipif(not find_compiler(), reason="needs a C compiler")
+def test_bench_does_not_time_a_peer_whose_results_differ(run, monkeypatch):
+    monkeypatch.setattr("polyacc.cli.bench._OPTIMISED", ("-O3", "-UK", "-DK=3"))
+    Path("odd.c").write_text("void odd(int n, double a[n]) { for (int i = 0; i < n; i++) a[i] *= K; }")
+    text = run("bench odd.c n=500 -D K=2 --target cpu --seconds 0").out
+    assert "differs from" in text and "times as fast" not in text
 
 
 def test_bench_counts_on_the_simulator(run):
