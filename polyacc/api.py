@@ -65,16 +65,17 @@ def jit(
     strict: raise where a PerformanceWarning would be given.
     ftz: flush float32 subnormals to zero in GPU kernels.
     pin: values for choices that `explain` lists, such as {"block": 128}, in place of any tuning.
+
+    Numba's options for speed, such as `parallel` and `fastmath`, are accepted and have no effect.
     """
+    switches = {name: value for name, value in switches.items() if name not in _NUMBA_OPTIONS}
     settings = _settings(target, exact, strict, ftz, pin, switches)
 
     def decorate(function: Callable[..., Any]) -> JitFunction:
         from polyacc.dispatch import JitFunction
         from polyacc.frontend.python import PythonSource
 
-        if isinstance(function, JitFunction) and function.py_func:
-            function = function.py_func
-        return JitFunction(PythonSource(function, exact), settings)
+        return JitFunction(PythonSource(getattr(function, "py_func", None) or function, exact), settings)
 
     return decorate if function is None else decorate(function)
 
@@ -160,6 +161,9 @@ class LoadedFile:
 
 #: The keywords for work on polyacc itself, each of which sets the field of Settings after its underscore.
 _SWITCHES = ("_checked", "_tiny_tiles", "_ordered", "_debug", "_arch")
+
+#: They ask for what polyacc does anyway, or allow what it has no use for.
+_NUMBA_OPTIONS = ("nopython", "parallel", "fastmath", "cache", "nogil", "boundscheck", "inline")
 
 
 def _settings(

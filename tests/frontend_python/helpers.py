@@ -1,5 +1,6 @@
 """Functions made from text, and their comparison with CPython."""
 
+import cmath
 import itertools
 import linecache
 import math
@@ -20,7 +21,14 @@ def define(source, **names):
     source = textwrap.dedent(source).lstrip("\n")
     file = f"<module {next(_numbers)}>"
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-    namespace = {"math": math, "np": np, "bfloat16": ml_dtypes.bfloat16, **names}
+    namespace = {
+        "math": math,
+        "cmath": cmath,
+        "itertools": itertools,
+        "np": np,
+        "bfloat16": ml_dtypes.bfloat16,
+        **names,
+    }
     exec(compile(source, file, "exec"), namespace)
     return namespace["kernel"]
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from polyacc.frontend.protocol import FIRST_GUESS, BoundCall
 from polyacc.frontend.python.arguments import Arguments, signature_of
-from polyacc.frontend.python.elements import Getter
+from polyacc.frontend.python.elements import Getter, is_from_numba
 from polyacc.frontend.python.inlining import plain_signature
 from polyacc.frontend.python.translate import Translation, translate
 
@@ -40,8 +40,10 @@ def _takes_rest(code: CodeType) -> bool:
 class PythonSource:
     def __init__(self, function: Callable[..., Any], exact: bool) -> None:
         if not isinstance(function, FunctionType):
+            is_signature = isinstance(function, str | list) or is_from_numba(function)
             raise TypeError(
                 f"expected a function written with `def` or `lambda`, not {type(function).__name__}"
+                + ": leave out Numba's signature, since the types come from each call" * is_signature
             )
         self._function = function
         self._exact = exact

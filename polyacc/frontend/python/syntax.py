@@ -56,8 +56,9 @@ class Definition:
 def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     """Refuses text that does not compile to `code`: the file may have been edited since it was loaded."""
     found_text = False
-    for text in _texts(code.co_filename, namespace):
-        found_text = True
+    is_typed_in = code.co_filename == "<stdin>"
+    for text in _typed_in(code) if is_typed_in else _texts(code, namespace):
+        found_text = not is_typed_in
         parsed = _parse(text)
         if parsed is None:
             continue
@@ -72,16 +73,36 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
             raise Refusal("several functions start on this line", "give each a line of its own")
         # pytest rewrites the assertions in test modules.
         rewritten = "@pytest_ar" in code.co_names
+        # An entry of the history may be another version, which differs only in its indentation.
+        twins = [twin for twin in twins if not is_typed_in or twin.co_code == code.co_code]
         if nodes and twins and (rewritten or _fingerprint(twins[0]) == _fingerprint(code)):
             return Definition(code, nodes[0], re.split(r"\r\n|\r|\n", text))
     if found_text:
         raise Refusal(f"the source of `{code.co_name}` has changed since it was loaded", "reload its module")
     raise Refusal(
-        f"the source of `{code.co_name}` is not available", "define it in a file or a notebook cell"
+        f"the source of `{code.co_name}` is not available",
+        "define it in a file, in a notebook cell without a cell magic, or at a prompt that keeps a history",
     )
 
 
-def _texts(file: str, namespace: dict[str, Any]) -> Iterator[str]:
+def _typed_in(code: CodeType) -> Iterator[str]:
+    """Before 3.13 the prompt keeps no source. These are the statements in its history, the latest first."""
+    readline = sys.modules.get("readline")
+    statements = [""]
+    for number in range(readline.get_current_history_length() if readline else 0):
+        line = (readline and readline.get_history_item(number + 1)) or ""
+        is_decorated = statements[-1].rstrip("\n").rpartition("\n")[2].startswith("@")
+        if not (is_decorated or line.startswith((" ", "\t", ")", "]", "#"))):
+            statements.append("")
+        statements[-1] += f"{line}\n"
+    return (text for text in reversed(statements) if code.co_name.strip("<>") in text)
+
+
+def _texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[str]:
+    file = code.co_filename
+    # From 3.13 on, this has what was typed at the prompt.
+    if lines := getattr(linecache, "_getlines_from_code", lambda code: [])(code):
+        yield "".join(lines)
     if file == "<string>" and "-c" in sys.orig_argv[:-1] and namespace.get("__name__") == "__main__":
         yield sys.orig_argv[sys.orig_argv.index("-c") + 1]
     for _ in range(2):
