@@ -28,7 +28,7 @@ class Lenders:
     #: With the stand-ins.
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
-    #: The caller's array for each stand-in, by the stand-in's identity.
+    #: The caller's array for each array among them, by the latter's identity.
     originals: Mapping[int, Any]
     #: The one that returned arrays go to: that of the first array on a GPU, or else of the first.
     library: str | None
@@ -75,7 +75,8 @@ def borrow_arguments(
     return Lenders(
         replaced[: len(args)],
         dict(zip(kwargs, replaced[len(args) :], strict=True)),
-        {id(stand_ins[key]): array for key, (_, array) in arrays.items()},
+        {id(array): array for _, array in arrays_in(given)}
+        | {id(stand_ins[key]): array for key, (_, array) in arrays.items()},
         next(filter(None, (foreign.library_of(arrays[key][1]) for key in gpu_first)), None),
     )
 

@@ -72,7 +72,7 @@ def placed_like(originals: Sequence[Any], copies: Sequence[Any]) -> Iterator[tup
     for (_, original), (_, copy) in pairs:
         if isinstance(original, DeviceArray):
             groups.setdefault(original.storage, []).append(copy)
-    placed = {}
+    placed: dict[int, DeviceArray] = {}
     for home, views in groups.items():
         start, end = bounds(views)
         host = bytes_at(start, end - start if any(view.size for view in views) else 0, views)

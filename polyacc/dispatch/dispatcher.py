@@ -17,9 +17,12 @@ from polyacc.dispatch.borrowing import borrow_arguments
 from polyacc.dispatch.calls import Call, Signatures, gpu_holding
 from polyacc.dispatch.copies import map_arrays
 from polyacc.dispatch.execution import execute
+from polyacc.dispatch.learning import shortcut_for
 from polyacc.dispatch.profiling import Profile
 from polyacc.dispatch.results import exception_for, resized, returned_value, with_outputs
 from polyacc.dispatch.routing import Route
+from polyacc.dispatch.shortcuts import MISSED, Shortcuts
+from polyacc.dispatch.survey import survey
 from polyacc.errors import PerformanceWarning
 from polyacc.frontend.protocol import BoundCall, Source
 from polyacc.ir import REDO_IN_ORDER, source_name
@@ -38,8 +41,32 @@ class Dispatcher:
         self.source = source
         self.settings = settings
         self._signatures = Signatures()
+        self._shortcuts = Shortcuts()
         self._warned: set[str] = set()
         self._options: dict[tuple[Target, Gpu | None], Options] = {}
+
+    def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        arguments = self.source.in_order(args, kwargs)
+        surveyed = survey(arguments)
+        if surveyed is None:
+            return self.run(self.prepare(args, kwargs))
+        key, values, loans = surveyed
+        for shortcut in self._shortcuts.known.get(key, ()):
+            if (value := shortcut.take(arguments, values, loans)) is not MISSED:
+                return value
+        call = self.prepare(args, kwargs)
+        value = self.run(call)
+        if self._shortcuts.wants_one(key) and self._instrumentation(call) is Instrumentation.NONE:
+            route, names = self._route(call, Instrumentation.NONE), self.source.argument_names()
+            if made := shortcut_for(call, route, names, arguments, surveyed):
+                self._shortcuts.add(key, made)
+        return value
+
+    def forget_routes(self, call: Call) -> None:
+        """Later calls with such arguments look for their code anew."""
+        for geometry in list(call.signature.geometries.values()):
+            geometry.latest = None
+        self._shortcuts.clear()
 
     def options_for(self, target: Target, arch: str | None = None, gpu: Gpu | None = None) -> Options:
         """`arch` defaults to that of `gpu`, and that to the first."""
@@ -106,10 +133,13 @@ class Dispatcher:
             self._options[target, gpu] = replace(options, ordered=is_ordered)
         return self._options[target, gpu]
 
+    def _instrumentation(self, call: Call, profile: Profile | None = None) -> Instrumentation:
+        if call.options.target != "sim" or not (self.settings.checked or profile):
+            return Instrumentation.NONE
+        return Instrumentation.CHECKED if self.settings.checked else Instrumentation.COUNTERS
+
     def _outcome(self, call: Call, profile: Profile | None) -> Outcome:
-        instrumentation = Instrumentation.NONE
-        if call.options.target == "sim" and (self.settings.checked or profile):
-            instrumentation = Instrumentation.CHECKED if self.settings.checked else Instrumentation.COUNTERS
+        instrumentation = self._instrumentation(call, profile)
         outcome = self._attempt(call, self._route(call, instrumentation), instrumentation, profile)
         if outcome.raised and (fault := outcome.raised.fault).kind == REDO_IN_ORDER:
             route = routing.in_order(call, f"{fault.message} ({fault.position})")

@@ -66,8 +66,7 @@ class JitFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._plain:
             return self._run_plain(self._plain, self._bound + args, kwargs)
-        dispatcher = self._dispatcher
-        return dispatcher.run(dispatcher.prepare(self._bound + args, kwargs))
+        return self._dispatcher.call(self._bound + args, kwargs)
 
     def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
         """For tools that drive the compiler's stages themselves."""

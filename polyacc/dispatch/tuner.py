@@ -110,8 +110,7 @@ def tune(
 
     best, attempts = search(untuned, checked_attempt, deadline, f"tuning {name}")
     path = record.save(call.function, call.values, call.options, best.pins)
-    for geometry in call.signature.geometries.values():
-        geometry.latest = None
+    dispatcher.forget_routes(call)
     return Tuning(
         name, record.device_name(call.options), call.options.target == "sim", best, tuple(attempts), path
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -30,6 +30,8 @@ class BoundCall:
     sizes: dict[str, int] = field(default_factory=dict)
     #: Says whether all else that `function` was made from, such as globals, still holds. None if it must.
     unchanged: Callable[[], bool] | None = None
+    #: The scalars that the arguments' shapes were checked against.
+    extents: Collection[str] = ()
 
 
 class Source(Protocol):

@@ -13,7 +13,7 @@ from polyacc.runtime.cuda import Gpu
 from polyacc.runtime.dlpack import DeviceType
 from polyacc.runtime.storage import Storage
 from polyacc.runtime.streams import STREAM
-from polyacc.runtime.views import View, native
+from polyacc.runtime.views import View, address_of, native
 
 #: For these values of DLPack's `stream` nothing has to wait: polyacc's own stream, and "do not order".
 _UNORDERED = (None, STREAM, -1)
@@ -144,6 +144,11 @@ class DeviceArray:
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype})"
+
+
+def element_address(array: View | DeviceArray) -> int:
+    """Of element 0, where the bytes are."""
+    return array.address if isinstance(array, DeviceArray) else address_of(array)
 
 
 def empty_on(gpu: Gpu | None, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:

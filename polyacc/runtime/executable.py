@@ -20,13 +20,13 @@ from polyacc.runtime.session import Session
 
 _Call, _Launch = native.structure(abi.CALL), native.structure(abi.LAUNCH)
 # A Python function type: `enter` gives up the GIL itself, and ctypes raises the exception that it leaves.
-_Enter = ctypes.PYFUNCTYPE(
-    ctypes.c_int, ctypes.c_void_p, ctypes.POINTER(_Call), ctypes.c_char_p, ctypes.c_char_p, ctypes.py_object
-)
+# Its five pointers are not declared, since ctypes would take as long to check them as the call takes.
+_Enter = ctypes.PYFUNCTYPE(ctypes.c_int)
 _Handler = Callable[[int, int, int, int], None]
 
 
-def _addresses(addresses: Sequence[int]) -> ctypes.Array[ctypes.c_void_p]:
+@functools.lru_cache(maxsize=256)
+def _addresses(*addresses: int) -> ctypes.Array[ctypes.c_void_p]:
     return (ctypes.c_void_p * len(addresses))(*addresses)
 
 
@@ -39,7 +39,7 @@ class Executable:
         self._loading = threading.Lock()
         core = native.core()
         self._enter = _Enter(core["enter"])
-        self._arguments, self._results = Packing(code.parameters), Packing(code.results)
+        self.arguments, self._results = Packing(code.parameters), Packing(code.results)
         self._result_buffer = ctypes.c_char * self._results.size
         table = native.TABLES["cuda" if code.target == "cuda" else "cpu"]
         self._blank_call = _Call(**{name: core[symbol] for name, symbol in table.items()})
@@ -47,12 +47,12 @@ class Executable:
         tuned = code.target == "cpu"
         imports = native.simulator_symbols() if code.target == "sim" else {"call_python": core["call_python"]}
         self._host = native.load(code.host_llvm, ["program"], imports, tuned)
-        self._program = self._host["program"]
+        self._program = ctypes.c_void_p(self._host["program"])
         self._runs_kernels = bool(code.kernels) and code.target != "cuda"
         if self._runs_kernels:
             names = [entry_name(number) for number in range(len(code.kernels))]
             self._device = native.load(code.device_llvm, names, imports, tuned)
-            self._kernels = _addresses([self._device[name] for name in names])
+            self._kernels = _addresses(*(self._device[name] for name in names))
             self._blank_call.kernels = ctypes.addressof(self._kernels)
 
     def session_on(self, gpu: Gpu) -> Session:
@@ -72,36 +72,43 @@ class Executable:
 
         Code for `cuda` needs a `device`, and checked code the `buffers` of its array parameters.
         """
-        code, call = self.code, _Call.from_buffer_copy(self._blank_call)
-        handler: _Handler | None = None
-        watcher = None
-        if code.target == "cuda":
-            if device is None:
-                raise TypeError("code for `cuda` needs a device")
-            functions = _addresses(device.functions)
-            call.kernels, call.launcher, call.stream = (
-                ctypes.addressof(functions),
-                device.launch_kernel,
-                device.stream,
-            )
-            handler = functools.partial(_serve_device, device, code, call)
-        elif code.instrumentation is not Instrumentation.NONE:
+        if self.code.target == "cuda" and device is None:
+            raise TypeError("code for `cuda` needs a device")
+        call, watcher = _Call.from_buffer_copy(self._blank_call), None
+        if self.code.instrumentation is not Instrumentation.NONE:
             # Imported late: it compiles its own loops into an Executable.
             from polyacc.runtime.simulator.watcher import Watcher
 
-            watcher = Watcher(code, call, values, buffers or {})
-            handler = watcher.serve
-        elif self._runs_kernels:
-            call.launcher = pool.address()
-        results = self._result_buffer()
-        status = self._enter(self._program, call, self._arguments.pack(values), results, handler)
-        return Outcome(
-            self._results.unpack(results) if code.results else {},
-            self._raised(status, call, device) if status else None,
-            call.launches,
-            call.max_threads,
-            watcher.counters() if watcher else None,
+            watcher = Watcher(self.code, call, values, buffers or {})
+        ending = self.run_packed(
+            self.arguments.pack(values), device, call, watcher.serve if watcher else None
         )
+        results, raised = ({}, ending) if isinstance(ending, Raised) else (ending, None)
+        counters = watcher.counters() if watcher else None
+        return Outcome(results, raised, call.launches, call.max_threads, counters)
+
+    def run_packed(
+        self,
+        arguments: bytes,
+        device: Device | None = None,
+        call: Any = None,
+        handler: _Handler | None = None,
+    ) -> dict[str, int | float] | Raised:
+        """Gives the results, by variable name. Instrumented code needs a `call` and a `handler`."""
+        if call is None:
+            call = _Call.from_buffer_copy(self._blank_call)
+        if device:
+            functions = _addresses(*device.functions)
+            call.kernels = ctypes.addressof(functions)
+            call.launcher, call.stream = device.launch_kernel, device.stream
+            handler = functools.partial(_serve_device, device, self.code, call)
+        elif self._runs_kernels and not handler:
+            call.launcher = pool.address()
+        results = self._result_buffer() if self._results.size else None
+        way_back = ctypes.py_object(handler) if handler else None
+        if status := self._enter(self._program, ctypes.byref(call), arguments, results, way_back):
+            return self._raised(status, call, device)
+        return {} if results is None else self._results.unpack(results)
 
     def _raised(self, status: int, call: Any, device: Device | None) -> Raised:
         """The fault with which the program stopped. Any other reason is an exception."""

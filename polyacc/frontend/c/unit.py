@@ -19,7 +19,7 @@ from polyacc.frontend.c.interface import Parameter, initial_entries
 from polyacc.frontend.c.parsing import read_definitions
 from polyacc.frontend.c.syntax import LOOPS, Definitions, Node, descendants, reachable
 from polyacc.frontend.protocol import BoundCall
-from polyacc.ir import Function
+from polyacc.ir import Function, walk
 
 
 def parse(
@@ -127,6 +127,11 @@ class CSource:
     def _for_overlaps(self) -> Translation:
         return translate(self.unit.definitions, self.name, may_overlap=True)
 
+    @functools.cached_property
+    def _extents(self) -> frozenset[str]:
+        declared = (extent for each in self.parameters for extent in binding.declared_extents(each.type))
+        return frozenset(variable.name for variable in walk.variables(*filter(None, declared)))
+
     @property
     def function(self) -> Function:
         return self._usual.function
@@ -161,7 +166,7 @@ class CSource:
         for parameter in translation.parameters:
             if parameter.is_array:
                 arrays |= binding.views_of(parameter, given[parameter.name], scalars)
-        return BoundCall(translation.function, scalars, arrays)
+        return BoundCall(translation.function, scalars, arrays, extents=self._extents)
 
     def _match(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         names = self.argument_names()
