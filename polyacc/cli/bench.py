@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -88,8 +89,13 @@ def bench(
     target = machine.choose_target(settings)
     function = JitFunction(source, replace(settings, target=target))
     warm_up(target)
+
+    def from_cold() -> Iterator[Measurement]:
+        os.environ["POLYACC_CACHE"] = "0"  # in the child alone, so that its compile is a real one
+        return measure(function, arguments, target, limits.seconds)
+
     # First, so that the C compiler's code never gets arrays that are too small.
-    ours = within(limits.cap, lambda: measure(function, arguments, target, limits.seconds)).require()
+    ours = within(limits.cap, from_cold).require()
     checked = within(limits.cap, lambda: [str(check(function))])
     verdict = f"not done: {checked.problem}" if checked.timed_out else checked.require()
     hardware, bandwidth = within(limits.cap, lambda: [machine.describe_with_bandwidth(target)]).require()

@@ -62,8 +62,7 @@ def find_polly(threads: int) -> Toolchain:
     for name in filter(shutil.which, ("clang-19", "clang")):
         trial = [name, *flags, "-x", "c", "-c", os.devnull, "-o", os.devnull]
         if subprocess.run(trial, capture_output=True, check=False).returncode == 0:
-            # As gcc does, it then accepts a call to a function that nothing declares.
-            return Toolchain([name], [*flags, "-Wno-implicit-function-declaration"], ["-lgomp"])
+            return Toolchain([name], flags, ["-lgomp"])
     raise NoReference("there is no clang-19 or clang with Polly on the path")
 
 

@@ -211,19 +211,23 @@ def test_bench_times_a_function_beside_the_c_compiler(run):
     assert all(word in text for word in ("floor", "compile", "times as fast", "agrees with"))
 
 
+SCALE = "void scale(int n, double a[n]) { for (int i = 0; i < n; i++) a[i] *= K; }"
+
+
 def test_bench_times_polly_or_says_that_it_is_missing(run, monkeypatch):
+    Path("scale.c").write_text(SCALE)
     with contextlib.suppress(NoReference):
         find_polly(1)
-        assert "with Polly: polyacc is" in run("bench axpy.c n=500 alpha=2 --target cpu --seconds 0").out
+        assert "with Polly: polyacc is" in run("bench scale.c n=500 -D K=2 --target cpu --seconds 0").out
     monkeypatch.setenv("PATH", "")
-    assert "not timed: there is no clang" in run("bench axpy.c n=500 alpha=2 --target cpu --seconds 0").out
+    assert "not timed: there is no clang" in run("bench scale.c n=500 -D K=2 --target cpu --seconds 0").out
 
 
 @pytest.mark.skipif(not find_compiler(), reason="needs a C compiler")
 def test_bench_does_not_time_a_peer_whose_results_differ(run, monkeypatch):
     monkeypatch.setattr("polyacc.cli.bench._OPTIMISED", ("-O3", "-UK", "-DK=3"))
-    Path("odd.c").write_text("void odd(int n, double a[n]) { for (int i = 0; i < n; i++) a[i] *= K; }")
-    text = run("bench odd.c n=500 -D K=2 --target cpu --seconds 0").out
+    Path("scale.c").write_text(SCALE)
+    text = run("bench scale.c n=500 -D K=2 --target cpu --seconds 0").out
     assert "differs from" in text and "times as fast" not in text
 
 
