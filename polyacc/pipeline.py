@@ -16,10 +16,11 @@ from polyacc.lower import lower, with_unset_variables
 from polyacc.lower.transfers import transfers
 from polyacc.model.accesses import first_extents
 from polyacc.model.affine import LARGEST_PARAMETER, Forms
-from polyacc.model.checks import may_stop_regardless_of_data, remove_checks
+from polyacc.model.checks import may_stop_regardless_of_data, remove_checks_and_settle_sizes
 from polyacc.model.context import OutOfBudget, budget
 from polyacc.model.region import format_region
 from polyacc.model.scope import Scope
+from polyacc.model.temporaries import remove_temporaries, with_steady_sizes
 from polyacc.normalize import Loops, expose_indices, expose_scalars
 from polyacc.normalize.layouts import specialize_layouts
 from polyacc.normalize.witness import Witness
@@ -82,13 +83,21 @@ def _compile(
 
 def _without_checks(function: Function, same: Mapping[str, str], scope: Scope) -> Loops:
     loops = expose_indices(specialize_layouts(function, same, scope.witness), scope.witness)
-    return replace(loops, function=replace(loops.function, body=remove_checks(loops.function.body, scope)))
+    return replace(
+        loops,
+        function=replace(loops.function, body=remove_checks_and_settle_sizes(loops.function.body, scope)),
+    )
+
+
+def _without_temporaries(loops: Loops, scope: Scope) -> Loops:
+    body = with_steady_sizes(remove_temporaries(loops.function.body, scope), scope)
+    return replace(loops, function=replace(loops.function, body=body))
 
 
 def _schedule(
     loops: Loops, scope: Scope, options: Options, is_thorough: bool = True
 ) -> tuple[Loops, Outline]:
-    loops = expose_scalars(loops, scope.witness, options.exact)
+    loops = expose_scalars(_without_temporaries(loops, scope), scope.witness, options.exact)
     scheduled = outline(loops, scope, planner_for(options, is_thorough), options)
     if is_thorough and options.target != "cpu":
         scheduled = with_persistent_loops(scheduled, options)

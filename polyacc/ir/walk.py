@@ -75,7 +75,7 @@ def with_operands(expr: Expr, new: tuple[Expr, ...]) -> Expr:
         case Cast():
             return Cast(new[0], expr.type)
         case Select():
-            return Select(*new)
+            return Select(*new, is_about_sizes=expr.is_about_sizes)
         case Subscript():
             return Subscript(new[0], new[1], expr.from_end, expr.fault)
         case Checked():

@@ -33,12 +33,28 @@ from polyacc.model.periodic import without_division
 from polyacc.model.ranges import within
 from polyacc.model.scope import Scope
 from polyacc.model.widen import widened
+from polyacc.normalize.propagate import propagate
+from polyacc.normalize.witness import USUAL_SIZES
 
 _ZERO = build.const(0)
 
 
 def remove_checks(body: Body, scope: Scope) -> Body:
     return tuple(new for stmt in body for new in _statement(stmt, scope))
+
+
+def remove_checks_and_settle_sizes(body: Body, scope: Scope) -> Body:
+    """A size that is settled gets short enough to be copied into the next, which may then be settled too."""
+    while True:
+        unsettled = _count_unsettled(body)
+        body = remove_checks(body, scope)
+        if _count_unsettled(body) >= unsettled:
+            return body
+        body = propagate(body, scope.witness)
+
+
+def _count_unsettled(body: Body) -> int:
+    return sum(isinstance(expr, Select) and expr.is_about_sizes for expr in walk.expressions(body))
 
 
 def _statement(stmt: Stmt, scope: Scope) -> Iterable[Stmt]:
@@ -76,7 +92,15 @@ def simplified(expr: Expr, scope: Scope) -> Expr:
     if isinstance(expr, Select):
         condition = simplified(expr.condition, scope)
         holds, fails = scope.branches(condition)
-        return build.select(condition, simplified(expr.then, holds), simplified(expr.otherwise, fails))
+        then = simplified(expr.then, holds)
+        if (
+            expr.is_about_sizes
+            and scope.knows(condition)
+            and fails is not scope
+            and scope.never(fails.domain, USUAL_SIZES)
+        ):
+            return then
+        return build.fold(walk.with_operands(expr, (condition, then, simplified(expr.otherwise, fails))))
     expr = walk.with_operands(expr, tuple([simplified(operand, scope) for operand in walk.operands(expr)]))
     match expr:
         case Subscript():

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass, replace
 
-from polyacc.errors import Unmodelled
 from polyacc.ir import (
     Allocate,
     Apply,
@@ -23,6 +22,7 @@ from polyacc.ir import (
     If,
     Load,
     Op,
+    Select,
     Stmt,
     Var,
     While,
@@ -30,7 +30,7 @@ from polyacc.ir import (
     walk,
 )
 from polyacc.ir.evaluate import can_evaluate
-from polyacc.normalize.witness import Witness
+from polyacc.normalize.witness import USUAL_SIZES, Witness
 
 #: Nodes in the largest definition that is copied. The limits keep chains of definitions from exploding.
 _LARGEST_INDEX = 120
@@ -108,6 +108,10 @@ class _Propagation:
                     condition, fault.kind, fault.position.line
                 ):
                     return value
+                case Select(condition, then, otherwise, is_about_sizes=True) if (
+                    self._is_reached and self._witness.is_static(condition)
+                ):
+                    return then if self._witness.assume(condition, USUAL_SIZES) else otherwise
             return build.fold(node)
 
         return walk.rewrite(expr, rule)
@@ -143,8 +147,6 @@ class _Propagation:
             case Allocate(array):
                 shape, strides = (tuple(map(change, entries)) for entries in (array.shape, array.strides))
                 if not all(map(self._witness.is_static, shape)):
-                    if in_loop:
-                        raise Unmodelled(f"the size of the local array at line {stmt.position.line} varies")
                     # Only the variables that the front end chose keep their values while the array lives.
                     shape, strides = array.shape, array.strides
                 self._arrays[array] = replace(array, shape=shape, strides=strides)

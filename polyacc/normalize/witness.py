@@ -11,6 +11,7 @@ from polyacc.ir.evaluate import Values, can_evaluate, evaluate
 
 #: The reason of a guard that hardly any call fails, and that reports leave out.
 ROUTINE = "the sizes are far from overflow"
+USUAL_SIZES = "no slice is cut short, and no axis is stretched"
 
 _Value = TypeVar("_Value", bound=int | str)
 
