@@ -15,7 +15,7 @@ from polyacc.ir.operations import MATH_FUNCTIONS
 _KB = 1024
 _LINUX_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 _DARWIN_CACHES = {1: b"hw.l1dcachesize", 2: b"hw.l2cachesize", 3: b"hw.l3cachesize"}
-#: What is taken from libmvec. Its `cbrt` and `log10` are left, since they miss results that are whole numbers.
+#: What is taken from libmvec. Not `cbrt` and `log10`: they miss results that are whole numbers.
 _VECTOR_MATH = (
     *("exp", "exp2", "expm1", "log", "log2", "log1p", "pow", "hypot", "erf", "erfc"),
     *(

@@ -106,4 +106,5 @@ def definitions(functions: Set[VectorFunction]) -> Iterator[str]:
     for function in sorted(functions):
         yield from function.definitions()
     if kept := [f"ptr @{name}" for function in sorted(functions) for name in function.names]:
-        yield f'@llvm.compiler.used = appending global [{len(kept)} x ptr] [{", ".join(kept)}], section "llvm.metadata"'
+        listed = f"[{len(kept)} x ptr] [{', '.join(kept)}]"
+        yield f'@llvm.compiler.used = appending global {listed}, section "llvm.metadata"'

@@ -23,6 +23,7 @@ from polyacc.schedule.tree import (
     Scan,
     Sequential,
     Steps,
+    Strips,
     Threads,
     Wavefront,
     nodes,
@@ -51,6 +52,8 @@ def describe_kernel(
         notes = [*_mapping(node), *_packs(kernel)]
         if isinstance(node.mapping, Wavefront | Recurrences) and kernel.shared:
             notes.append("the footprints of a tile go through shared memory")
+        if isinstance(node.mapping, Strips) and kernel.shared:
+            notes.append("a strip's lines are copied side by side, and run as the lanes of vectors")
         if isinstance(node.mapping, Scan) and kernel.strategy != "scan":
             notes.append("sums up each piece for the kernel after it, and runs only if there are several")
         if node.band.totals:
@@ -181,6 +184,8 @@ def _mapping(node: Parallel) -> Iterator[str]:
             where = f" in each {spelled(*sequences)}" if sequences else ""
             yield f"a block for each piece of {spelled(along)}{where}"
             yield f"{each} iterations a thread in each tile, with neighbours in neighbouring lanes"
+        case Strips():
+            yield f"strips of {spelled(*node.band.axes)} on threads, which take a block's steps in order"
         case Chunks():
             yield f"stretches of {spelled(*node.band.axes)} on threads"
 

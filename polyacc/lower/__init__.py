@@ -40,6 +40,7 @@ from polyacc.lower.rows import lower_rows
 from polyacc.lower.scan import lower_scan
 from polyacc.lower.site import Site
 from polyacc.lower.stencil import lower_time_tiles
+from polyacc.lower.strips import lower_strips
 from polyacc.lower.sweep import lower_sweep
 from polyacc.lower.threads import lower_threads
 from polyacc.lower.transpose import lower_transpose
@@ -65,6 +66,7 @@ from polyacc.schedule.tree import (
     Sequential,
     Serial,
     Steps,
+    Strips,
     Threads,
     Wavefront,
     is_parallel,
@@ -185,5 +187,7 @@ def _kernel(node: Parallel, site: Site, launcher: Launcher) -> Body:
             return lower_recurrences(node, node.mapping, site, launcher)
         case Scan():
             return lower_scan(node, node.mapping, site, launcher)
+        case Strips():
+            return lower_strips(node, site, launcher)
         case Chunks():
             return lower_chunks(node, site, launcher)

@@ -189,9 +189,16 @@ class Chunks:
     """On the CPU: a task for each stretch of the band's one axis."""
 
 
+@dataclass(frozen=True, eq=False)
+class Strips:
+    """On the CPU: a task for each few values of the first axis, which run as the lanes of vectors."""
+
+
 #: Where an element lies: at the point itself, or level with it in the step's row or column.
 Line: TypeAlias = Literal["own", "row", "column"]
-Mapping: TypeAlias = Threads | Rows | Wavefront | Recurrences | Panels | Pivots | Scan | Contraction | Chunks
+Mapping: TypeAlias = (
+    Threads | Rows | Wavefront | Recurrences | Panels | Pivots | Scan | Contraction | Chunks | Strips
+)
 Node: TypeAlias = Serial | Steps | Sequential | Parallel
 
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+
 from polyacc.options import Options
 from polyacc.schedule.bands import Band
 from polyacc.schedule.planner import Planner
 from polyacc.schedule.strategies.chunks import map_to_chunks
 from polyacc.schedule.strategies.contraction.packed import packed_contraction
+from polyacc.schedule.strategies.strips import eliminate_in_strips
 from polyacc.schedule.tree import Parallel
 
 
@@ -16,5 +19,8 @@ def cpu_planner(options: Options, is_thorough: bool) -> Planner:
             return Parallel(band, packed)
         return map_to_chunks(band)
 
+    tilings = (functools.partial(eliminate_in_strips, options),) if is_thorough else ()
     # On a few cores, atomics and untiled wavefronts cost more than they gain.
-    return Planner(map_to_cores, allow_atomics=False, allow_skewing=False, is_thorough=is_thorough)
+    return Planner(
+        map_to_cores, allow_atomics=False, allow_skewing=False, is_thorough=is_thorough, tilings=tilings
+    )
