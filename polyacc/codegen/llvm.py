@@ -79,6 +79,9 @@ class Unit:
             builder = binding().create_pass_builder(self.machine, tuning)
             with builder, builder.getModulePassManager() as passes:
                 passes.run(self.module, builder)
+                # Closing it frees nothing, since llvmlite's first base class hides the method that would.
+                binding().newpassmanagers.NewPassManager._dispose(passes)
+                passes.detach()
 
     def assembly(self) -> str:
         return str(self.machine.emit_assembly(self.module))

@@ -1,5 +1,6 @@
 """Threads, forks, interrupts and long use."""
 
+import ctypes
 import gc
 import os
 import signal
@@ -12,7 +13,9 @@ import numpy as np
 import pytest
 
 import polyacc
+from polyacc.codegen import llvm
 from polyacc.dispatch import calls, variants
+from polyacc.runtime import native
 from tests.api.kernels import scale
 
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
@@ -92,6 +95,21 @@ def test_memory_stays_flat_over_100_000_calls():
 
     settled = blocks_after(55_000)
     assert blocks_after(100_000) - settled < 1000
+
+
+@pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc's counters")
+def test_optimising_leaves_no_pass_manager_behind():
+    counters = ctypes.CDLL(None).mallinfo2
+    counters.restype = native.structure(tuple("abcdefg") + ("in_use", "free", "top"))
+
+    def heap_after(count):
+        for _ in range(count):
+            with llvm.parsed("define void @f() {\nret void\n}", llvm.this_cpu()) as unit:
+                unit.optimise(2, unroll=True, vectorise=True)
+        return counters().in_use
+
+    settled = heap_after(2)
+    assert heap_after(20) - settled < 100_000
 
 
 def test_a_call_keeps_no_argument_alive(target):
