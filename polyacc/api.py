@@ -5,10 +5,9 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from polyacc.options import as_pins
 from polyacc.runtime import cuda
@@ -20,10 +19,13 @@ if TYPE_CHECKING:
     from polyacc.dispatch import JitFunction
     from polyacc.frontend.c import TranslationUnit
 
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
 
 @overload
 def jit(
-    function: Callable[..., Any],
+    function: Callable[_Parameters, _Result],
     /,
     *,
     target: Request = ...,
@@ -32,7 +34,7 @@ def jit(
     ftz: bool = ...,
     pin: Mapping[str, int | str] | None = ...,
     **switches: Any,
-) -> JitFunction: ...
+) -> JitFunction[_Parameters, _Result]: ...
 
 
 @overload
@@ -44,7 +46,7 @@ def jit(
     ftz: bool = ...,
     pin: Mapping[str, int | str] | None = ...,
     **switches: Any,
-) -> Callable[[Callable[..., Any]], JitFunction]: ...
+) -> Callable[[Callable[_Parameters, _Result]], JitFunction[_Parameters, _Result]]: ...
 
 
 def jit(
@@ -104,7 +106,7 @@ def load(
     return LoadedFile(parse(path, defines, include_dirs), settings)
 
 
-def to_device(array: ArrayLike, device: int | None = None) -> DeviceArray:
+def to_device(array: object, device: int | None = None) -> DeviceArray:
     """A copy that stays on the GPU between calls, or in the host's memory where there is no GPU.
 
     `device` is the number of a GPU that must be there.

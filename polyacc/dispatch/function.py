@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from polyacc.codegen import ARCHITECTURES, Instrumentation
 from polyacc.compiled import Variant
@@ -26,8 +26,17 @@ from polyacc.runtime.views import View
 from polyacc.settings import Settings
 
 if TYPE_CHECKING:
+    import typing_extensions
+
     from polyacc.dispatch.tuner import Tuning
     from polyacc.explanation import Explanation
+
+    _Parameters = typing_extensions.ParamSpec("_Parameters", default=...)
+    _Result = typing_extensions.TypeVar("_Result", default=Any)
+else:  # Before 3.13, `typing` has no defaults.
+    _Parameters, _Result = ParamSpec("_Parameters"), TypeVar("_Result")
+_Owner = TypeVar("_Owner")
+_Rest = ParamSpec("_Rest")
 
 _CORRECTLY_ROUNDED = {"sqrt", "floor", "ceil", "trunc", "rint", "round", "fmod", "copysign", "fma"}
 
@@ -42,7 +51,7 @@ class GpuCode:
     variant: Variant = field(repr=False)
 
 
-class JitFunction:
+class JitFunction(Generic[_Parameters, _Result]):
     """Compiles itself for the arguments that it is called with."""
 
     __name__: str
@@ -54,19 +63,18 @@ class JitFunction:
             functools.update_wrapper(self, source.reference)
         self.source = source
         self._dispatcher = Dispatcher(source, settings)
-        self._plain = source.reference if settings.disabled else None
+        self._is_plain = settings.disabled and source.reference is not None
         #: The object that this is a method of, if it is one.
         self._bound: tuple[Any, ...] = ()
 
     @property
-    def py_func(self) -> Callable[..., Any] | None:
+    def py_func(self) -> Callable[_Parameters, _Result] | None:
         """The plain function, or None for a function in C."""
         return self.source.reference
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._plain:
-            return self._run_plain(self._plain, self._bound + args, kwargs)
-        return self._dispatcher.call(self._bound + args, kwargs)
+    def __call__(self, /, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+        run: Callable[..., _Result] = self._run_plain if self._is_plain else self._dispatcher.call
+        return run(self._bound + args, kwargs)
 
     def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
         """For tools that drive the compiler's stages themselves."""
@@ -85,7 +93,7 @@ class JitFunction:
         code = route.build.code(Instrumentation.NONE)
         return GpuCode(call.options.arch, code.ptx, code.device_llvm, route.build.variant)
 
-    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+    def explain(self, /, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Explanation:
         """What such a call runs where, and why. It runs nothing."""
         from polyacc.explanation import explain
 
@@ -95,7 +103,7 @@ class JitFunction:
             return explain(route.serial, call.values, verdict=call.verdict)
         return explain(route.build.variant, route.values(call), route.reason, call.verdict)
 
-    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+    def profile(self, /, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Profile:
         """Makes the call, and reports its times, transfers and launches."""
         profile = Profile(self.__name__)
         started = perf_counter()
@@ -103,7 +111,7 @@ class JitFunction:
         profile.compile_s = perf_counter() - started - profile.transfer_s - profile.run_s
         return profile
 
-    def verify(self, /, *args: Any, **kwargs: Any) -> Agreement:
+    def verify(self, /, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Agreement:
         """Runs on copies of the arguments, beside plain Python or for C beside the ordered code.
 
         Raises an AssertionError that names the first difference.
@@ -129,7 +137,9 @@ class JitFunction:
         trial = self._trial(call, args, kwargs)
         return tune(dispatcher, call, self._bound, trial, budget_s, dispatcher.settings.exact)
 
-    def _run_plain(self, plain: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def _run_plain(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        plain = self.source.reference
+        assert plain
         if lenders := borrow_arguments(args, kwargs, self.source.argument_names):
             args, kwargs = lenders.args, lenders.kwargs
         with on_host((*args, *kwargs.values())) as given:
@@ -148,6 +158,17 @@ class JitFunction:
             ]
         labels = [names[at] if at < len(names) else f"argument {at + 1}" for at in range(len(args))]
         return Trial(args, kwargs, labels, _state(call, (*args, *kwargs.values())))
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+
+    @overload
+    def __get__(
+        self: JitFunction[Concatenate[_Owner, _Rest], _Result], instance: _Owner, owner: type | None = None
+    ) -> JitFunction[_Rest, _Result]: ...
+
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> JitFunction[..., _Result]: ...
 
     def __get__(self, instance: object, owner: type | None = None) -> JitFunction:
         if instance is None or self._bound or self.py_func is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ from polyacc.ir.evaluate import Values, evaluate
 from polyacc.ir.function import Made, Named, ReturnedView
 from polyacc.runtime.arrays import DeviceArray
 from polyacc.runtime.outcome import Raised
+from polyacc.runtime.views import bfloat16
 
 
 def with_outputs(
@@ -93,12 +95,9 @@ def _scalar(value: float, type: Type, as_python: bool) -> Any:
     return _dtype(type).type(value)
 
 
+@functools.cache
 def _dtype(type: Type) -> np.dtype[Any]:
-    if type is Type.BF16:
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(type.value)
+    return bfloat16() if type is Type.BF16 else np.dtype(type.value)
 
 
 def exception_for(raised: Raised) -> BaseException:

@@ -10,6 +10,7 @@ import numpy as np
 
 from polyacc.ir import Array, Type, Var
 from polyacc.ir.layout import parameter_layout
+from polyacc.runtime.views import bfloat16
 
 _FORMATS = {
     Type.I8: "b",
@@ -25,13 +26,9 @@ _FORMATS = {
 }
 
 
-def _short_float(type: Type) -> Any:
+def _short_float(type: Type) -> np.dtype[Any]:
     """NumPy's type. `struct` would raise where rounding overflows."""
-    if type is Type.BF16:
-        import ml_dtypes  # slow, and seldom needed
-
-        return ml_dtypes.bfloat16
-    return np.dtype(type.value)
+    return bfloat16() if type is Type.BF16 else np.dtype(type.value)
 
 
 def _encoder(type: Type) -> Callable[[Any], bytes]:
