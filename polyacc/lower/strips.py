@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import islpy as isl
 
-from polyacc.ir import Array, Assign, Body, Expr, For, Geometry, Load, Stmt, Var, build, lanes, walk
+from polyacc.ir import Array, Assign, Body, Expr, For, Geometry, If, Load, Stmt, Var, build, lanes, walk
 from polyacc.lower.footprints import Footprint, footprints
 from polyacc.lower.launch import ONE, Design, HostCode, Launcher, unfold
 from polyacc.lower.loops import only_if, substituted
@@ -49,6 +49,21 @@ def lower_strips(node: Parallel, site: Site, launcher: Launcher) -> Body:
     return (*host.body, *launcher.launch(site, node, design, grid))
 
 
+def _settled(statement: Statement, instances: isl.Set) -> Body:
+    """Its body without the branches that these instances never take, such as one for the diagonal."""
+    values = instances.bind(statement.instance)
+
+    def rule(stmt: Stmt) -> Body:
+        if isinstance(stmt, If) and (holds := statement.scope.condition(stmt.condition)) is not None:
+            if values.is_subset(holds):
+                return stmt.then
+            if values.is_disjoint(holds):
+                return stmt.otherwise
+        return (stmt,)
+
+    return walk.rewrite_statements(statement.body, rule)
+
+
 @dataclass(frozen=True)
 class _Strip:
     #: At one line, which `line` numbers.
@@ -69,7 +84,7 @@ class _Strip:
         site = self.site
         # Scalars that live in arrays are copied like any other element.
         housed = {
-            replace(s, body=walk.rewrite_expressions(s.body, site.homes.place)): domain
+            replace(s, body=walk.rewrite_expressions(_settled(s, domain), site.homes.place)): domain
             for s, domain in node.band.point.domains.items()
         }
         copies = [_Copy(self, each) for each in footprints(housed) if self._is_own(each)]
