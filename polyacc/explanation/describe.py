@@ -16,8 +16,9 @@ from polyacc.model.accesses import Mode, Reference
 from polyacc.normalize import Loops
 from polyacc.options import Options
 from polyacc.report import LoopReport, Report, StatementReport
+from polyacc.schedule.cpu.nest import loops_in
 from polyacc.schedule.outline import Outline
-from polyacc.schedule.tree import Contraction, Parallel, Scan, Wavefront, nodes
+from polyacc.schedule.tree import Chunks, Contraction, Parallel, Scan, Wavefront, Waves, nodes
 
 _REMOVED = "it does no work in such a call, or its result has a closed form"
 
@@ -43,7 +44,7 @@ def describe(
         return report
     tree = [node for scheduled in outline.regions.values() for node in nodes(scheduled.tree)]
     parallel = [node for node in tree if isinstance(node, Parallel)]
-    atomics = [reference for node in parallel for reference in node.band.atomics]
+    atomics = [reference for node in parallel for reference in node.band.atomics if options.target != "cpu"]
     reassociated = [reference for node in parallel for reference in _reassociated(node)]
     written = walk.written_by(stmt for node in parallel for s in node.group.statements for stmt in s.body)
     private = {item for scheduled in outline.regions.values() for item in scheduled.region.owners} & written
@@ -89,6 +90,8 @@ def _distinct(loops: Iterable[LoopReport]) -> tuple[LoopReport, ...]:
 
 def _reassociated(node: Parallel) -> Iterator[Reference]:
     yield from (*node.band.totals, *node.band.atomics, *node.band.column_sums)
+    if isinstance(node.mapping, Chunks | Waves):
+        yield from (each for loop in loops_in(node.mapping.nest) for each in loop.sums)
     if isinstance(node.mapping, Wavefront):
         yield from node.mapping.sums
     if isinstance(node.mapping, Scan):

@@ -25,6 +25,7 @@ from polyacc.schedule.tree import (
     Scan,
     Sequential,
     Wavefront,
+    Waves,
     holders,
     path_to,
 )
@@ -167,7 +168,7 @@ def _splits(node: Node, statement: Statement) -> bool:
 
 def _runs_in_steps(node: Node) -> bool:
     return isinstance(node, Sequential) or (
-        isinstance(node, Parallel) and isinstance(node.mapping, Wavefront)
+        isinstance(node, Parallel) and isinstance(node.mapping, Wavefront | Waves)
     )
 
 
@@ -177,7 +178,7 @@ def _spread(node: Parallel, statement: Statement) -> int:
         each.statement is not statement for each in node.mapping.sums
     ):
         return max(node.band.spread[statement] - 1, 0)
-    return node.band.spread[statement]
+    return max(node.band.spread[statement] - isinstance(node.mapping, Waves), 0)
 
 
 def _parallel(path: Sequence[Node]) -> list[Parallel]:

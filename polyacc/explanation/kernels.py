@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
-from polyacc.explanation.spelling import UserNames
-from polyacc.ir import Assign, CopyAsync, Kernel, Load, LoadPack, Replay, StorePack, source_name, walk
+from polyacc.explanation.cpu import describe_tasks
+from polyacc.explanation.spelling import UserNames, spelled_coordinate
+from polyacc.ir import Assign, CopyAsync, Kernel, Load, LoadPack, Replay, StorePack, walk
 from polyacc.model.accesses import Reference
 from polyacc.report import KernelReport
-from polyacc.schedule.group import Axis, Group, coefficients
+from polyacc.schedule.group import Axis, Group
 from polyacc.schedule.stencils import TimeTiles
 from polyacc.schedule.strategies.contraction.forms import PackedContraction
 from polyacc.schedule.tree import (
@@ -26,6 +27,7 @@ from polyacc.schedule.tree import (
     Strips,
     Threads,
     Wavefront,
+    Waves,
     nodes,
     outside_kernels,
 )
@@ -59,7 +61,10 @@ def describe_kernel(
         if node.band.totals:
             totals = ", ".join(updates_in_words(node.band.totals, names))
             notes.append(f"each thread keeps a partial result of {totals}")
-        if node.band.column_sums:
+        if isinstance(node.mapping, Chunks) and node.mapping.bins:
+            bins = ", ".join(updates_in_words((each.reference for each in node.mapping.bins), names))
+            notes.append(f"each task has bins of its own for {bins}, which are combined in a fixed order")
+        elif node.band.column_sums:
             sums = ", ".join(updates_in_words(node.band.column_sums, names))
             notes.append(f"each team keeps partial column sums of {sums}")
     elif isinstance(node, Sequential) and node.tiles:
@@ -186,8 +191,8 @@ def _mapping(node: Parallel) -> Iterator[str]:
             yield f"{each} iterations a thread in each tile, with neighbours in neighbouring lanes"
         case Strips():
             yield f"strips of {spelled(*node.band.axes)} on threads, which take a block's steps in order"
-        case Chunks():
-            yield f"stretches of {spelled(*node.band.axes)} on threads"
+        case Chunks() | Waves():
+            yield from describe_tasks(node, node.mapping)
 
 
 def _contraction(mapping: Contraction, spelled: Callable[..., str]) -> Iterator[str]:
@@ -225,10 +230,4 @@ def _turn(loop: Sequential, group: Group) -> str:
 
 def _spelled(axis: Axis, group: Group) -> str:
     """In the counters of the heaviest statement."""
-    statement = group.deepest[0]
-    terms = [
-        {1.0: "", -1.0: "-"}.get(factor, f"{factor:g}*") + source_name(counter.name)
-        for factor, counter in zip(coefficients(axis.coordinate, statement), statement.counters, strict=True)
-        if factor
-    ]
-    return " + ".join(terms).replace("+ -", "- ") or "0"
+    return spelled_coordinate(axis.coordinate, group.deepest[0])

@@ -7,6 +7,8 @@ from dataclasses import replace
 
 from polyacc.ir import INDEX, Apply, Cast, Checked, Expr, Function, Op, Subscript, source_name, walk
 from polyacc.ir.printer import format_expr
+from polyacc.model.statements import Statement
+from polyacc.schedule.group import Coordinate, coefficients
 
 #: An identifier that is not called.
 _NAME = re.compile(r"\b[^\W\d]\w*\b(?!\s*\()")
@@ -44,3 +46,13 @@ def spelled(expr: Expr) -> str:
         return node
 
     return format_expr(walk.rewrite(expr, rule), source_name)
+
+
+def spelled_coordinate(coordinate: Coordinate, statement: Statement) -> str:
+    """In the counters of one statement."""
+    terms = [
+        {1.0: "", -1.0: "-"}.get(factor, f"{factor:g}*") + source_name(counter.name)
+        for factor, counter in zip(coefficients(coordinate, statement), statement.counters, strict=True)
+        if factor
+    ]
+    return " + ".join(terms).replace("+ -", "- ") or "0"

@@ -25,9 +25,10 @@ from polyacc.ir import (
     build,
     walk,
 )
-from polyacc.lower.chunks import lower_chunks
 from polyacc.lower.column_panels import lower_column_panels
 from polyacc.lower.contraction import lower_contraction
+from polyacc.lower.cpu.chunks import lower_chunks
+from polyacc.lower.cpu.waves import lower_waves
 from polyacc.lower.graphs import with_graphs
 from polyacc.lower.homes import Homes
 from polyacc.lower.launch import Design, Launcher, private_arrays
@@ -69,6 +70,7 @@ from polyacc.schedule.tree import (
     Strips,
     Threads,
     Wavefront,
+    Waves,
     is_parallel,
 )
 
@@ -190,4 +192,6 @@ def _kernel(node: Parallel, site: Site, launcher: Launcher) -> Body:
         case Strips():
             return lower_strips(node, site, launcher)
         case Chunks():
-            return lower_chunks(node, site, launcher)
+            return lower_chunks(node, node.mapping, site, launcher)
+        case Waves():
+            return lower_waves(node, node.mapping, site, launcher)

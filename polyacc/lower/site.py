@@ -10,7 +10,7 @@ import islpy as isl
 
 from polyacc.ir import Body, Expr, For, Load, Names, Stmt, build, walk
 from polyacc.lower.homes import Homes
-from polyacc.lower.loops import loops_over, only_if
+from polyacc.lower.loops import Order, loops_over, only_if
 from polyacc.model.context import renew_budget
 from polyacc.model.periodic import without_division
 from polyacc.model.statements import Statement
@@ -76,7 +76,10 @@ class Site:
         return self.if_it_occurs(node.group, over_axis)
 
     def run(
-        self, domains: Mapping[Statement, isl.Set], instead: Mapping[Statement, Body] | None = None
+        self,
+        domains: Mapping[Statement, isl.Set],
+        instead: Mapping[Statement, Body] | None = None,
+        order: Order | None = None,
     ) -> Body:
         """One thread's code for these instances. `instead` has other bodies for some statements."""
 
@@ -89,4 +92,5 @@ class Site:
             code = walk.rewrite_statements(code, lambda stmt: [walk.map_expressions(stmt, cheaply)])
             return walk.rewrite_expressions(code, self.homes.place)
 
-        return loops_over(domains, {statement: body(statement) for statement in domains}, self.context)
+        bodies = {statement: body(statement) for statement in domains}
+        return loops_over(domains, bodies, self.context, order)

@@ -73,9 +73,9 @@ class _Total:
         return Update(self.accumulator, self.update.op, value)
 
 
-def _has_changed(total: _Total) -> Expr:
-    value = total.accumulator
-    start = identity(total.update.op, value.type)
+def has_changed(value: Var, op: Op) -> Expr:
+    """Whether an accumulator has left the identity that it started from."""
+    start = identity(op, value.type)
     if not value.type.is_float:
         return build.apply(Op.NE, value, start)
     if math.isnan(start.value):
@@ -180,7 +180,7 @@ class Totals:
             commit: Stmt = replace(update, value=value)
             if not update.flipped and not all(access.certain for access in total.reference.accesses):
                 # Where the data allowed no update, the element may never have been given a value.
-                commit = If(_has_changed(total), (commit,), position=update.position)
+                commit = If(has_changed(total.accumulator, update.op), (commit,), position=update.position)
             yield statement, first, commit
 
     def launch(

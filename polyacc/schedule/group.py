@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import islpy as isl
 
-from polyacc.ir import Var, source_name, walk
+from polyacc.ir import Expr, Var, source_name, walk
 from polyacc.model.accesses import Reference
 from polyacc.model.context import (
     CONTEXT,
@@ -171,6 +171,16 @@ def loop_coordinate(statements: Iterable[Statement], depth: int) -> Coordinate:
     return {statement: isl.Aff.var_on_domain(space, DIM, depth) for statement, space in spaces.items()}
 
 
+def on_instances(statement: Statement, expr: Expr) -> isl.PwAff | None:
+    """An expression of the counters as a function of the instances, if it is affine."""
+    form = statement.scope.form(expr)
+    return (
+        isl.MultiPwAff.from_pw_aff(form.value).unbind_params_insert_domain(statement.instance).get_at(0)
+        if form
+        else None
+    )
+
+
 def stretch(
     domains: Mapping[Statement, isl.Set], coordinate: Coordinate, first: str, count: int
 ) -> dict[Statement, isl.Set]:
@@ -202,6 +212,11 @@ def coefficients(coordinate: Coordinate, statement: Statement) -> list[float]:
 def crosses(dependence: Dependence, coordinate: Coordinate) -> bool:
     """Whether some source and its sink differ in this coordinate."""
     return not dependence.relation.is_subset(level_pairs(dependence, coordinate))
+
+
+def never_goes_back(coordinate: Coordinate, dependence: Dependence, pairs: isl.Map) -> bool:
+    before, after = (isl.Map.from_aff(coordinate[end]) for end in dependence.ends)
+    return pairs.is_subset(before.lex_le_map(after))
 
 
 def level_pairs(dependence: Dependence, coordinate: Coordinate) -> isl.Map:

@@ -18,7 +18,7 @@ from polyacc.model.context import project, renew_budget, union
 from polyacc.model.region import Region
 from polyacc.model.statements import Statement
 from polyacc.schedule.group import Axis, Group, crosses
-from polyacc.schedule.tree import Chunks, Node, Parallel, Sequential, children, holders, path_to
+from polyacc.schedule.tree import Node, Parallel, Sequential, Waves, children, holders, path_to
 
 
 class Level(Enum):
@@ -68,9 +68,9 @@ def _scalar_home(region: Region, root: Node, references: Sequence[Reference]) ->
     around = _around(region, root, references)
     domains = _domains_at(region, references, around)
     touched = union(domains[reference.statement].apply(reference.relation) for reference in references)
-    # A chunk runs its loops one after another, not point by point.
+    # A tile runs its loops one after another, not point by point.
     mappings = [node.mapping for node in around if isinstance(node, Parallel)]
-    if not mappings or isinstance(mappings[0], Chunks) or not touched.is_singleton():
+    if not mappings or isinstance(mappings[0], Waves) or not touched.is_singleton():
         return None
     return Home(Level.TEAM if children(around[-1]) else Level.THREAD, is_scalar=True)
 
@@ -122,4 +122,6 @@ def _domains_at(
 def _axes(node: Node) -> tuple[Axis, ...]:
     if isinstance(node, Sequential):
         return (node.axis,)
+    if isinstance(node, Parallel) and isinstance(node.mapping, Waves):
+        return (*node.band.axes, *node.mapping.inner)
     return node.band.axes if isinstance(node, Parallel) else ()

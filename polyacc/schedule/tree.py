@@ -12,6 +12,8 @@ from polyacc.ir import Expr, Load, Place
 from polyacc.model.accesses import Reference
 from polyacc.model.statements import Statement
 from polyacc.schedule.bands import Band
+from polyacc.schedule.cpu.bins import Bins
+from polyacc.schedule.cpu.nest import Nest
 from polyacc.schedule.group import Axis, Coordinate, Group
 from polyacc.schedule.stencils import TimeTiles
 from polyacc.schedule.strategies.contraction import Contraction as Contraction
@@ -186,7 +188,26 @@ class Scan:
 
 @dataclass(frozen=True, eq=False)
 class Chunks:
-    """On the CPU: a task for each stretch of the band's one axis."""
+    """On the CPU: a task for each box of the band's points, which runs them one by one."""
+
+    nest: Nest
+    #: For each axis, the shortest stretch that runs at full speed.
+    widths: tuple[int, ...]
+    #: How much of the last axis a task takes through the others at a time. None for all that it has.
+    strip: Expr | None
+    #: For the band's atomics and column sums.
+    bins: tuple[Bins, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Waves:
+    """On the CPU: a launch for each diagonal of tiles. No dependence goes back along any of the axes."""
+
+    #: A tile's, along the band's axes and then the inner ones.
+    sides: tuple[int, ...]
+    #: A task takes the tiles along these in turn.
+    inner: tuple[Axis, ...]
+    nest: Nest
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,7 +218,7 @@ class Strips:
 #: Where an element lies: at the point itself, or level with it in the step's row or column.
 Line: TypeAlias = Literal["own", "row", "column"]
 Mapping: TypeAlias = (
-    Threads | Rows | Wavefront | Recurrences | Panels | Pivots | Scan | Contraction | Chunks | Strips
+    Threads | Rows | Wavefront | Recurrences | Panels | Pivots | Scan | Contraction | Chunks | Strips | Waves
 )
 Node: TypeAlias = Serial | Steps | Sequential | Parallel
 
@@ -246,7 +267,7 @@ def is_parallel(root: Node) -> bool:
 def loops_in_order(node: Node) -> int:
     """How many nested loops run in order outside any kernel, or in a single thread."""
     if isinstance(node, Parallel):
-        return int(isinstance(node.mapping, Wavefront))
+        return int(isinstance(node.mapping, Wavefront | Waves))
     if isinstance(node, Serial):
         return max(map(node.group.depth, node.group.statements))
     return isinstance(node, Sequential) + max(map(loops_in_order, children(node)))

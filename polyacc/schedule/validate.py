@@ -12,9 +12,11 @@ from polyacc.model.accesses import Mode
 from polyacc.model.context import DIM, number, renew_budget, union
 from polyacc.model.dependences import Dependence, Kind, runs_before
 from polyacc.model.region import Region
-from polyacc.schedule.group import Axis, Coordinate, as_map, level_pairs
+from polyacc.schedule.cpu.checks import nest_respects
+from polyacc.schedule.group import Axis, as_map, level_pairs, never_goes_back
 from polyacc.schedule.halos import halo_suffices
 from polyacc.schedule.tree import (
+    Chunks,
     Contraction,
     Node,
     Parallel,
@@ -25,6 +27,7 @@ from polyacc.schedule.tree import (
     Serial,
     Steps,
     Wavefront,
+    Waves,
     children,
     holders,
     nodes,
@@ -92,8 +95,16 @@ def _is_respected(node: Node, dependence: Dependence, pairs: isl.Map) -> bool:
             return _steps_respect(node, dependence, pairs)
         case Sequential(_, axis, child):
             level = _at(pairs.intersect(level_pairs(dependence, axis.coordinate)), dependence, [axis])
-            is_in_order = dependence.is_sum or _never_goes_back(axis.coordinate, dependence, pairs)
+            is_in_order = dependence.is_sum or never_goes_back(axis.coordinate, dependence, pairs)
             return is_in_order and _is_respected(child, dependence, level)
+        case Parallel(band, Chunks(nest=nest) | Waves(nest=nest)) if not nest_respects(
+            nest, dependence, pairs, band.deferred.issuperset([dependence.source, dependence.sink])
+        ):
+            return False
+        case Parallel(band, Waves(inner=inner)) if band.deferred.isdisjoint(
+            [dependence.source, dependence.sink]
+        ):
+            return all(never_goes_back(axis.coordinate, dependence, pairs) for axis in (*band.axes, *inner))
         case Parallel(band, Wavefront() as mapping) if band.deferred.isdisjoint(
             [dependence.source, dependence.sink]
         ):
@@ -119,16 +130,11 @@ def _is_respected(node: Node, dependence: Dependence, pairs: isl.Map) -> bool:
             )
 
 
-def _never_goes_back(coordinate: Coordinate, dependence: Dependence, pairs: isl.Map) -> bool:
-    before, after = (isl.Map.from_aff(coordinate[end]) for end in dependence.ends)
-    return pairs.is_subset(before.lex_le_map(after))
-
-
 def _waves_respect(axes: Sequence[Axis], mapping: Wavefront, dependence: Dependence, pairs: isl.Map) -> bool:
     """A sink that is behind on no axis is in a later wave, a later step of its tile, or the same point."""
     in_one_point = pairs
     for axis in axes:
-        if not _never_goes_back(axis.coordinate, dependence, pairs):
+        if not never_goes_back(axis.coordinate, dependence, pairs):
             return False
         in_one_point = in_one_point.intersect(level_pairs(dependence, axis.coordinate))
     summing = {each.statement for each in mapping.sums}
@@ -154,7 +160,7 @@ def _walks_respect(mapping: Recurrences, dependence: Dependence, pairs: isl.Map)
         next(at for at, each in enumerate(mapping.walks) if end in each.statements) for end in dependence.ends
     )
     columns = mapping.walks[sink].columns
-    return source < sink or (source == sink and (not columns or _never_goes_back(columns, dependence, pairs)))
+    return source < sink or (source == sink and (not columns or never_goes_back(columns, dependence, pairs)))
 
 
 def _lines_respect(axes: Sequence[Axis], mapping: Pivots, dependence: Dependence, pairs: isl.Map) -> bool:
