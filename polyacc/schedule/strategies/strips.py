@@ -24,7 +24,7 @@ def eliminate_in_strips(options: Options, cluster: Cluster, planner: Planner) ->
     found = [e for e in map(find_elimination, cycles) if e and (len(e.positions) > 1 or e.sides)]
     if not found or not has_many_steps(found[0], 4 if options.tiny_tiles else _FEW_STEPS):
         return None
-    sizes = (4, (0, 2)) if options.tiny_tiles else (64, (0, 32, 96, 128))
+    sizes = (4, (0, 2)) if options.tiny_tiles else (96, (0, 32, 64, 128))
     if not (steps := cluster.group.region.scope.witness.choose("blocked.steps", *sizes)):
         return None
     if len(cycles) > 1:
