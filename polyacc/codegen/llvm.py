@@ -36,12 +36,12 @@ def gpu(arch: str) -> Any:
 
 
 @functools.cache
-def this_cpu() -> Any:
+def this_cpu(level: int = 2) -> Any:
     llvm, processor = binding(), this_processor()
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=processor.name,
         features=processor.features,
-        opt=2,
+        opt=level,
         reloc="pic",
         codemodel="small",
     )

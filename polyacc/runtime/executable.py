@@ -30,6 +30,13 @@ def _addresses(*addresses: int) -> ctypes.Array[ctypes.c_void_p]:
     return (ctypes.c_void_p * len(addresses))(*addresses)
 
 
+def _effort_for(code: Code) -> native.Effort:
+    # Checked code runs on small arrays, where compiling takes longer than running.
+    if code.instrumentation is Instrumentation.CHECKED:
+        return "hasty"
+    return "tuned" if code.target == "cpu" else "plain"
+
+
 class Executable:
     """Any number of threads may run it at once."""
 
@@ -44,14 +51,14 @@ class Executable:
         table = native.TABLES["cuda" if code.target == "cuda" else "cpu"]
         self._blank_call = _Call(**{name: core[symbol] for name, symbol in table.items()})
 
-        tuned = code.target == "cpu"
+        effort = _effort_for(code)
         imports = native.simulator_symbols() if code.target == "sim" else {"call_python": core["call_python"]}
-        self._host = native.load(code.host_llvm, ["program"], imports, tuned)
+        self._host = native.load(code.host_llvm, ["program"], imports, effort)
         self._program = ctypes.c_void_p(self._host["program"])
         self._runs_kernels = bool(code.kernels) and code.target != "cuda"
         if self._runs_kernels:
             names = [entry_name(number) for number in range(len(code.kernels))]
-            self._device = native.load(code.device_llvm, names, imports, tuned)
+            self._device = native.load(code.device_llvm, names, imports, effort)
             self._kernels = _addresses(*(self._device[name] for name in names))
             self._blank_call.kernels = ctypes.addressof(self._kernels)
 

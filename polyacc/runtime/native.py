@@ -6,7 +6,7 @@ import ctypes
 import functools
 import itertools
 from collections.abc import Iterable, Mapping
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from polyacc import cache
 from polyacc.codegen import abi, llvm
@@ -36,6 +36,9 @@ TABLES = {
 CORE_EXPORTS = ("enter", "call_python", "start_worker", *TABLES["cpu"].values(), *TABLES["cuda"].values())
 SCHEDULER_EXPORTS = tuple(name for name in abi.RUNTIME if name not in CORE_EXPORTS)
 
+#: Hasty code is not optimised, and compiles four times as fast. Tuned code is unrolled and vectorised.
+Effort = Literal["hasty", "plain", "tuned"]
+
 _library_numbers = itertools.count()
 
 
@@ -56,9 +59,8 @@ def _linker() -> Any:
     return llvm.binding().create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
-def load(text: str, exports: Iterable[str], imports: Mapping[str, int], tuned: bool = False) -> Library:
-    """`tuned` code is unrolled and vectorised."""
-    image = cache.remembered(("object", text, tuned, this_processor()), lambda: _object_code(text, tuned))
+def load(text: str, exports: Iterable[str], imports: Mapping[str, int], effort: Effort = "plain") -> Library:
+    image = cache.remembered(("object", text, effort, this_processor()), lambda: _object_code(text, effort))
     with llvm.lock:
         builder = llvm.binding().JITLibraryBuilder().add_object_img(image).add_current_process()
         for name in exports:
@@ -69,10 +71,11 @@ def load(text: str, exports: Iterable[str], imports: Mapping[str, int], tuned: b
         return library
 
 
-def _object_code(text: str, tuned: bool) -> bytes:
-    with llvm.parsed(text, llvm.this_cpu()) as unit:
-        # Level 3 copies loops for each invariant check in them, at several times the compile time.
-        unit.optimise(2, unroll=tuned, vectorise=tuned)
+def _object_code(text: str, effort: Effort) -> bytes:
+    # Level 3 copies loops for each invariant check in them, at several times the compile time.
+    level = 0 if effort == "hasty" else 2
+    with llvm.parsed(text, llvm.this_cpu(level)) as unit:
+        unit.optimise(level, unroll=effort == "tuned", vectorise=effort == "tuned")
         return unit.object_code()
 
 
