@@ -16,11 +16,12 @@ from polyacc.lower import lower, with_unset_variables
 from polyacc.lower.transfers import transfers
 from polyacc.model.accesses import first_extents
 from polyacc.model.affine import LARGEST_PARAMETER, Forms
+from polyacc.model.allocations import outside_time_loops, with_steady_sizes
 from polyacc.model.checks import may_stop_regardless_of_data, remove_checks_and_settle_sizes
 from polyacc.model.context import OutOfBudget, budget
 from polyacc.model.region import format_region
 from polyacc.model.scope import Scope
-from polyacc.model.temporaries import remove_temporaries, with_steady_sizes
+from polyacc.model.temporaries import remove_temporaries
 from polyacc.normalize import Loops, expose_indices, expose_scalars
 from polyacc.normalize.layouts import specialize_layouts
 from polyacc.normalize.witness import Witness
@@ -90,7 +91,7 @@ def _without_checks(function: Function, same: Mapping[str, str], scope: Scope) -
 
 
 def _without_temporaries(loops: Loops, scope: Scope) -> Loops:
-    body = with_steady_sizes(remove_temporaries(loops.function.body, scope), scope)
+    body = outside_time_loops(with_steady_sizes(remove_temporaries(loops.function.body, scope), scope))
     return replace(loops, function=replace(loops.function, body=body))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from polyacc.ir import Assign, Body, Const, For, Function, Load, Position, Stmt, Update, While, walk
+from polyacc.ir import Allocate, Assign, Body, Const, For, Function, Load, Position, Stmt, Update, While, walk
 from polyacc.report import StatementReport
 
 _Key = tuple[str, int, int]
@@ -42,6 +42,20 @@ def _own_lines(source: Function) -> dict[_Key, Position]:
     return found
 
 
+def temporaries(source: Function) -> Iterator[tuple[Stmt, int, list[tuple[Stmt, int]]]]:
+    """Each store to an array that may be fused away, its depth, and the statements that read the array."""
+    code = list(nested(source.body))
+    readers: dict[object, list[tuple[Stmt, int]]] = {
+        stmt.array: [] for stmt, _ in code if isinstance(stmt, Allocate) and stmt.is_written_whole
+    }
+    for stmt, depth in code if readers else ():
+        for array in walk.storages(*walk.inputs(stmt)) & readers.keys():
+            readers[array].append((stmt, depth))
+    for stmt, depth in code:
+        if isinstance(stmt, Assign) and walk.storage(stmt.target) in readers:
+            yield stmt, depth, readers[walk.storage(stmt.target)]
+
+
 def source_statements(source: Function, scheduled: Iterable[StatementReport]) -> tuple[StatementReport, ...]:
     """A temporary that was folded into others shares the fate of the statements around it."""
     dims: dict[_Key, int] = {}
@@ -59,6 +73,10 @@ def source_statements(source: Function, scheduled: Iterable[StatementReport]) ->
                 visit(inner, depth + isinstance(stmt, For | While), spread)
 
     visit(source.body, 0, 0)
+    for stmt, depth, readers in reversed(list(temporaries(source))):
+        keys = (_key(reader.position, at) for reader, at in readers)
+        spread = min((dims.get(key, folded[key]) for key in keys), default=0)
+        folded[_key(stmt.position, depth)] = min(spread, depth)
     return tuple(
         StatementReport(position, key[2], dims.get(key, folded[key]))
         for key, position in sorted(_own_lines(source).items())

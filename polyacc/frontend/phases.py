@@ -154,7 +154,9 @@ class _Specialiser:
                 return (stmt,), frozenset()
             case For():
                 body, after = self._repeat(stmt.body, states)
-                return self._by_phase(stmt, states) or (replace(stmt, body=body),), after
+                return self._by_phase(stmt, states) or self._peeled(stmt, states) or (
+                    replace(stmt, body=body),
+                ), after
             case Check(Const(True)):
                 return (), states
         return (stmt,), states
@@ -179,6 +181,26 @@ class _Specialiser:
             cycle.append(values)
             versions.append(version)
         return None
+
+    def _peeled(self, loop: For, states: _States) -> Body | None:
+        """The first iteration apart, if the tags go round a cycle, or stay as they are, only after it."""
+        tags = [tag for tag in self._read_first(loop.body) if tag in walk.written_by(loop.body)]
+        if not tags or len(self._groups(states, tags)) > 1 or loop.step != build.const(1):
+            return None
+        first, states = self.body(loop.body, states)
+        start, stop = (self._names.variable(name) for name in ("start", "stop"))
+        second = build.add(start, 1)
+        rest = self._by_phase(replace(loop, start=second, stop=stop), states)
+        if rest is None:
+            return None
+        counter = self._names.variable(loop.counter.name)
+        once = walk.replace_expressions(first, {loop.counter: counter})
+        both = (For(counter, start, second, loop.step, once, position=loop.position), *rest)
+        return (
+            Assign(start, loop.start, position=loop.position),
+            Assign(stop, loop.stop, position=loop.position),
+            If(build.apply(Op.LT, start, stop), both, position=loop.position),
+        )
 
     def _phased(self, loop: For, tags: list[Var], cycle: list[_State], versions: list[Body]) -> Body:
         def phases(iteration: Expr) -> list[Expr]:

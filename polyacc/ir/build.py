@@ -123,6 +123,9 @@ def _fold_integers(expr: Apply) -> Expr:
             return inner
         case Apply(Op.EQ, (left, right)) if left == right and not can_fault(left):
             return TRUE
+        case Apply(Op.EQ, (Apply(Op.ADD | Op.SUB as op, (left, a)), Apply(other_op, (right, b)))):
+            if (op, a) == (other_op, b) and isinstance(a, Const):
+                return apply(Op.EQ, left, right)
         case Apply(op, (left, Const(value))) if _RIGHT_IDENTITY.get(op) == value:
             return left
         case Apply(op, (Const(value), right)) if _LEFT_IDENTITY.get(op) == value:

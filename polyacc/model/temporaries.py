@@ -1,4 +1,4 @@
-"""Removes the local arrays that only hold a formula's values, and gives the rest a size that does not vary.
+"""Removes the local arrays that only hold a formula's values.
 
     for i: t[i] = a[i + 1] - a[i]           becomes         for i: b[i] = 2 * (a[i + 1] - a[i])
     for i: b[i] = 2 * t[i]
@@ -12,9 +12,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import islpy as isl
-
-from polyacc.errors import Unmodelled
 from polyacc.ir import (
     Allocate,
     Apply,
@@ -33,7 +30,7 @@ from polyacc.ir import (
     build,
     walk,
 )
-from polyacc.model.context import extremes, renew_budget
+from polyacc.model.context import renew_budget
 from polyacc.model.scope import Scope
 from polyacc.normalize.propagate import propagate
 
@@ -92,7 +89,7 @@ def remove_temporaries(body: Body, scope: Scope) -> Body:
     def visit(stmts: Body, scope: Scope, in_loop: bool) -> Body:
         done: list[Stmt] = []
         rest = [
-            walk.map_bodies(stmt, lambda inner: visit(inner, *_inside(stmt, scope, in_loop)))  # noqa: B023
+            walk.map_bodies(stmt, lambda inner: visit(inner, *inside(stmt, scope, in_loop)))  # noqa: B023
             for stmt in stmts
         ]
         while rest:
@@ -111,7 +108,8 @@ def remove_temporaries(body: Body, scope: Scope) -> Body:
     )
 
 
-def _inside(stmt: Stmt, scope: Scope, in_loop: bool) -> tuple[Scope, bool]:
+def inside(stmt: Stmt, scope: Scope, in_loop: bool) -> tuple[Scope, bool]:
+    """The scope of a statement's bodies, and whether a loop is around them."""
     inner = scope.inside(stmt) if isinstance(stmt, For) else None
     return inner or scope, in_loop or isinstance(stmt, For | While)
 
@@ -290,42 +288,3 @@ def _overwrites(
                 if both is None or not both.branches(build.all_of([elsewhere, *same]))[0].domain.is_empty():
                     return True
     return False
-
-
-def with_steady_sizes(body: Body, scope: Scope) -> Body:
-    """Gives an array that is allocated in a loop the largest size that it has in any iteration."""
-    largest: dict[Array, Array] = {}
-
-    def visit(stmts: Body, scope: Scope, in_loop: bool, known: dict[Var, Expr]) -> None:
-        for stmt in stmts:
-            if (
-                isinstance(stmt, Allocate)
-                and in_loop
-                and not all(map(scope.witness.is_static, stmt.array.shape))
-            ):
-                shape = [
-                    _largest(build.substitute(extent, known), scope, stmt) for extent in stmt.array.shape
-                ]
-                largest[stmt.array] = build.dense_array(stmt.array.name, stmt.array.type, shape)
-            written = walk.written_by([stmt])
-            known = {variable: value for variable, value in known.items() if variable not in written}
-            if isinstance(stmt, Assign) and isinstance(stmt.target, Var) and scope.knows(stmt.value):
-                known[stmt.target] = stmt.value
-            for inner in walk.bodies(stmt):
-                visit(inner, *_inside(stmt, scope, in_loop), known)
-
-    if any(isinstance(stmt, Allocate) for stmt in walk.statements(body)):
-        visit(body, scope, False, {})
-    return (
-        walk.rewrite_statements(body, lambda stmt: [walk.replace_arrays(stmt, largest)]) if largest else body
-    )
-
-
-def _largest(extent: Expr, scope: Scope, allocation: Allocate) -> Expr:
-    form = scope.form(extent)
-    if form is not None:
-        values = scope.at_the_call(isl.Set.from_pw_aff(form.value).intersect_params(scope.domain))
-        if values.is_bounded():
-            exists, high = scope.symbols.condition(values.params()), extremes(values.remove_divs())[1]
-            return build.select(exists, build.maximum(scope.symbols.value(high), 0), 0)
-    raise Unmodelled(f"the size of the local array at line {allocation.position.line} varies")

@@ -98,30 +98,39 @@ class _Propagation:
         return tuple(result)
 
     def _expression(self, expr: Expr, known: _Known) -> Expr:
+        choices: list[Expr] = []
+
         def rule(node: Expr) -> Expr:
             match node:
                 case Var():
-                    return known[node].value if node in known else node
+                    return self._witness.unified(known[node].value if node in known else node)
                 case Load(array) if array in self._arrays:
                     return replace(node, array=self._arrays[array])
                 case Checked(value, condition, fault) if self._holds(
                     condition, fault.kind, fault.position.line
                 ):
                     return value
-                case Select(condition, then, otherwise, is_about_sizes=True) if (
-                    self._is_reached and self._witness.is_static(condition)
-                ):
-                    return then if self._witness.assume(condition, USUAL_SIZES) else otherwise
+                case Select(is_about_sizes=True):
+                    choices.append(node)
             return build.fold(node)
 
-        return walk.rewrite(expr, rule)
+        expr = walk.rewrite(expr, rule)
+        return self._with_sizes_settled(expr) if choices and self._is_reached else expr
+
+    def _with_sizes_settled(self, expr: Expr) -> Expr:
+        """From the top down, so that an arm that is not taken leaves no guard."""
+        if isinstance(expr, Select) and expr.is_about_sizes and self._witness.is_static(expr.condition):
+            condition = self._witness.unified(self._with_sizes_settled(expr.condition))
+            holds = self._witness.assume_and_unify(condition, USUAL_SIZES)
+            return self._with_sizes_settled(expr.then if holds else expr.otherwise)
+        return build.fold(walk.with_operands(expr, tuple(map(self._with_sizes_settled, walk.operands(expr)))))
 
     def _holds(self, condition: Expr, kind: str, line: int) -> bool:
         reason = f"line {line} raises no {kind}"
         return (
             self._is_reached
             and self._witness.is_static(condition)
-            and self._witness.assume(condition, reason)
+            and self._witness.assume_and_unify(condition, reason)
         )
 
     def _statement(self, stmt: Stmt, known: _Known, in_loop: bool) -> Body:

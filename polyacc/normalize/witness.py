@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from polyacc.compiled import Choice, Guard
-from polyacc.ir import Const, Expr, Function, build, walk
+from polyacc.ir import Apply, Const, Expr, Function, Op, Select, Var, build, walk
 from polyacc.ir.evaluate import Values, can_evaluate, evaluate
 
 #: The reason of a guard that hardly any call fails, and that reports leave out.
@@ -35,6 +35,8 @@ class Witness:
         self._pins = dict(pins)
         self.choices: dict[str, Choice] = {}
         self._guards: dict[Expr, Guard] = {}
+        #: Extents that the guards tie to other inputs.
+        self._tied: dict[Var, Expr] = {}
 
     @property
     def guards(self) -> tuple[Guard, ...]:
@@ -56,6 +58,35 @@ class Witness:
         """The value of a static expression, unguarded: for choices that are right for any value."""
         return evaluate(expr, self.values)
 
+    def unified(self, expr: Expr) -> Expr:
+        """With one name for extents that are known to be equal, which spares isl parameters."""
+        return build.substitute(expr, self._tied) if self._tied else expr
+
+    def assume_and_unify(self, condition: Expr, reason: str) -> bool:
+        holds = self.assume(condition, reason)
+        if holds:
+            self._tie(condition)
+        return holds
+
+    def _tie(self, condition: Expr) -> None:
+        match self.unified(condition):
+            case Select(first, second, build.FALSE):
+                self._tie(first)
+                self._tie(second)
+            case Apply(Op.EQ, (left, right)):
+                for one, other in ((right, left), (left, right)):
+                    match one:
+                        case Apply(Op.ADD | Op.SUB as op, (inner, Const() as offset)):
+                            one, other = inner, build.apply(Op.SUB if op is Op.ADD else Op.ADD, other, offset)
+                    if (
+                        isinstance(one, Var)
+                        and one in self.extents - walk.variables(other)
+                        and _is_shift(other)
+                    ):
+                        tied = {known: build.substitute(to, {one: other}) for known, to in self._tied.items()}
+                        self._tied = tied | {one: other}
+                        return
+
     def assume(self, condition: Expr, reason: str) -> bool:
         """Whether a static condition holds, in this and in every call that will pass the guards."""
         holds = bool(self.peek(condition))
@@ -63,3 +94,10 @@ class Witness:
             guard = Guard(condition if holds else build.negate(condition), reason, holds)
             self._guards.setdefault(guard.condition, guard)
         return holds
+
+
+def _is_shift(expr: Expr) -> bool:
+    match expr:
+        case Apply(Op.ADD | Op.SUB, (Var(), Const())):
+            return True
+    return isinstance(expr, Var | Const)

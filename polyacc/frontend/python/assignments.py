@@ -7,7 +7,7 @@ import functools
 from collections.abc import Sequence
 
 from polyacc.frontend.python import subscripts
-from polyacc.frontend.python.arrays import elementwise, storage
+from polyacc.frontend.python.arrays import carried, elementwise, storage
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.expressions import binary, evaluate, evaluate_all, is_invalid
 from polyacc.frontend.python.liveness import assigned_in, read_in
@@ -32,6 +32,9 @@ def plain(cx: Context, targets: Sequence[ast.expr], source: ast.expr) -> None:
     cx.name_of_result = targets[0].id if isinstance(targets[0], ast.Name) else "value"
     value = evaluate(cx, source)
     cx.name_of_result = "value"
+    match targets:
+        case [ast.Name(name) as target] if carried.update_in_place(cx, cx.site(target), name, value):
+            return
     if len(targets) > 1 or (isinstance(value, tuple) and not _is_independent(targets[0], source)):
         value = settle(cx, cx.site(source), value)
     for target in targets:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from polyacc.frontend.python.arrays.sizes import ONE, ZERO, Shape, equal, usually
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.values import Site
-from polyacc.ir import Const, Expr, Op, Var, build
+from polyacc.ir import Const, Expr, Var, build
 
 
 def kept(cx: Context, site: Site, size: Expr) -> Expr:
@@ -27,12 +27,12 @@ def common_shape(cx: Context, site: Site, shapes: Sequence[Shape]) -> Shape:
             if so_far == ONE or (isinstance(extent, Const) and extent != ONE):
                 result[axis] = extent
             elif extent not in (ONE, so_far):
-                result[axis] = kept(cx, site, usually(_keeps_length(so_far, extent), so_far, extent))
+                result[axis] = kept(
+                    cx,
+                    site,
+                    usually(equal(so_far, extent), so_far, usually(equal(so_far, 1), extent, so_far)),
+                )
     return tuple(result)
-
-
-def _keeps_length(extent: Expr, other: Expr) -> Expr:
-    return build.any_of([build.apply(Op.NE, extent, 1), equal(extent, other)])
 
 
 def steps(
@@ -45,6 +45,6 @@ def steps(
         if extent in (ONE, length):
             result.append(ZERO if extent == ONE else ONE)
             continue
-        cx.check(site, build.any_of([equal(extent, length), equal(extent, 1)]), error, problem)
-        result.append(kept(cx, site, usually(_keeps_length(extent, length), ONE, ZERO)))
+        cx.check(site, usually(equal(length, extent), build.TRUE, equal(extent, 1)), error, problem)
+        result.append(kept(cx, site, usually(equal(length, extent), ONE, ZERO)))
     return tuple(result)

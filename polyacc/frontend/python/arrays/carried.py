@@ -17,15 +17,47 @@ from polyacc.frontend.python.arrays.lifetimes import formula_before
 from polyacc.frontend.python.arrays.sizes import Shape
 from polyacc.frontend.python.context import Context, Edge
 from polyacc.frontend.python.liveness import read_in
-from polyacc.frontend.python.values import Choice, Invalid, Site, Value, View, map_leaves
+from polyacc.frontend.python.values import Choice, Closure, Invalid, Lazy, Site, Value, View, map_leaves
 from polyacc.frontend.python.variables import leaves, narrowed, selectors_in, switch
 from polyacc.ir import Allocate, Array, Body, build, walk
 
 
 def _views_in(value: Value) -> Iterator[View]:
     for leaf in leaves(value):
-        options = leaf.options if isinstance(leaf, Choice) else (leaf,)
-        yield from (option for option in options if isinstance(option, View))
+        match leaf:
+            case View():
+                yield leaf
+            case Choice(options=held) | Closure(defaults=held):
+                yield from _views_in(held)
+
+
+def _is_own(cx: Context, view: View) -> bool:
+    """Whether it is all of an array that the function has made, and that no caller or loop holds."""
+    is_made_here = any(frame is cx.frame for frame in cx.local_arrays.get(view.array, ()))
+    return is_made_here and view == views.whole(view.array) and view.array not in cx.iterated
+
+
+def _require_shape(cx: Context, site: Site, name: str, old: Shape, new: Shape) -> None:
+    message = f"`{name}` changes its shape from one iteration to the next, which is not supported"
+    cx.check(site, build.all_of(map(sizes.equal, old, new)), NotImplementedError, message)
+
+
+def update_in_place(cx: Context, site: Site, name: str, value: Value) -> bool:
+    """Does `x = x + y` in a loop as `x += y`, if nothing could tell. Says whether it has."""
+    old = cx.bindings.get(name)
+    is_carried = bool(cx.frame.loops) and name in cx.frame.loops[-1].carried
+    if not (is_carried and isinstance(old, View) and isinstance(value, Lazy) and _is_own(cx, old)):
+        return False
+    others = tuple(bound for other, bound in cx.bindings.items() if other != name)
+    if any(view.array == old.array for view in _views_in(others)):
+        return False
+    if value.type is not old.type or not _may_be_equal(old.shape, value.shape):
+        return False
+    if not storage.reads_in_step(cx, value, old):
+        return False
+    _require_shape(cx, site, name, old.shape, value.shape)
+    storage.store(cx, site, old, replace(value, shape=old.shape))
+    return True
 
 
 class Homes:
@@ -40,13 +72,10 @@ class Homes:
         if isinstance(loop, ast.For) and not ast.unparse(loop.iter).startswith("range("):
             looped_over = tuple(self._entry[name] for name in read_in(loop.iter) & self._entry.keys())
             cx.iterated.update(view.array for view in _views_in(looped_over))
-        # An array that the function made before the loop is its name's first home, unless a caller has it.
+        # An array that the function made before the loop is its name's first home.
         self._homes: defaultdict[str, list[View]] = defaultdict(list)
         for name in carried & self._entry.keys():
-            for view in _views_in(self._entry[name]):
-                makers = cx.local_arrays.get(view.array, ())
-                if view == views.whole(view.array) and any(frame is cx.frame for frame in makers):
-                    self._homes[name].append(view)
+            self._homes[name] += (view for view in _views_in(self._entry[name]) if _is_own(cx, view))
 
     def edges(self, edges: Sequence[Edge], body: Body) -> list[Edge]:
         """Edges that stand for these ends of an iteration, and carry no array that `body` has made."""
@@ -132,8 +161,7 @@ class Homes:
     def _copy(self, name: str, view: View, home: View) -> None:
         cx, earlier = self._cx, _leading_to(self._body, view.array)
         site = replace(self._site, position=earlier[-1].position) if earlier else self._site
-        message = f"`{name}` changes its shape from one iteration to the next, which is not supported"
-        cx.check(site, build.all_of(map(sizes.equal, home.shape, view.shape)), NotImplementedError, message)
+        _require_shape(cx, site, name, home.shape, view.shape)
         storage.write(cx, site, home, storage.as_array(cx, site, view))
 
 

@@ -35,7 +35,7 @@ class Lane:
 
     @contextmanager
     def each(self) -> Iterator[tuple[Shape, Expr]]:
-        with storage.loops(self.cx, self.site, self.elements.shape) as at:
+        with storage.loops(self.cx, self.site, self.elements.shape, "term") as at:
             counts = self.mask.element(at) if self.mask else build.TRUE
             with storage.only_if(self.cx, self.site, counts):
                 yield at, self.elements.element(at)

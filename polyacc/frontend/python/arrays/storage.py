@@ -25,7 +25,21 @@ from polyacc.frontend.python.values import (
     View,
     describe,
 )
-from polyacc.ir import Allocate, Assign, Const, Expr, For, If, Load, Stmt, Type, Var, build, walk
+from polyacc.ir import (
+    Allocate,
+    Assign,
+    Const,
+    Expr,
+    For,
+    If,
+    Load,
+    Op,
+    Stmt,
+    Type,
+    Var,
+    build,
+    walk,
+)
 
 
 def allocate(
@@ -51,9 +65,9 @@ def _collecting(cx: Context) -> Iterator[list[Stmt]]:
 
 
 @contextmanager
-def loops(cx: Context, site: Site, shape: Shape) -> Iterator[Shape]:
+def loops(cx: Context, site: Site, shape: Shape, stem: str = "axis") -> Iterator[Shape]:
     """Puts the code that is emitted meanwhile in a loop for each axis. Gives the counters."""
-    counters = [cx.names.variable(f"axis{axis}") for axis in range(len(shape))]
+    counters = [cx.names.variable(f"{stem}{axis}") for axis in range(len(shape))]
     with _collecting(cx) as code:
         yield tuple(counters)
     for counter, extent in zip(counters[::-1], shape[::-1], strict=True):
@@ -72,11 +86,15 @@ def emit(cx: Context, site: Site, target: Var | Load, value: Expr) -> None:
     cx.code.append(Assign(target, value, position=site.position))
 
 
+def _sample_counters(rank: int) -> Shape:
+    return tuple(Var(f"#sample{axis}", ZERO.type) for axis in range(rank))
+
+
 def sample(cx: Context, rank: int, element: Callable[[Shape], Expr]) -> list[Stmt]:
     """The code for one element, to look at. It ends in an assignment of the value."""
     outside, cx.code = cx.code, []
     try:
-        value = element(tuple(Var(f"#sample{axis}", ZERO.type) for axis in range(rank)))
+        value = element(_sample_counters(rank))
         return [*cx.code, Assign(Var("#sample", value.type), value)]
     finally:
         cx.code = outside
@@ -183,6 +201,22 @@ def assignable(cx: Context, site: Site, value: Value, type: Type, shape: Shape) 
         value = from_items(cx, site, value, "value", type)
     problem = "could not broadcast the value to the shape that it is assigned to"
     return stretched(cx, site, as_array(cx, site, value), shape, problem)
+
+
+def reads_in_step(cx: Context, source: Lazy, array: View) -> bool:
+    """Whether each element of the source reads the same element of an array, unless that is stretched."""
+
+    def follows(index: Expr, counter: Expr) -> bool:
+        parts = list(walk.subexpressions(index))
+        return counter in parts and all(
+            isinstance(part, Var) or getattr(part, "op", None) is Op.MUL for part in parts
+        )
+
+    loads = (
+        e for e in walk.expressions(sample(cx, len(source.shape), source.element)) if isinstance(e, Load)
+    )
+    counters = _sample_counters(len(source.shape))
+    return any(load.array == array.array and all(map(follows, load.indices, counters)) for load in loads)
 
 
 def apart_from(cx: Context, site: Site, source: Lazy, target: View, in_step: bool) -> Lazy:
