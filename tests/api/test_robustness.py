@@ -100,7 +100,7 @@ def test_memory_stays_flat_over_100_000_calls():
 @pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc's counters")
 def test_optimising_leaves_no_pass_manager_behind():
     counters = ctypes.CDLL(None).mallinfo2
-    counters.restype = native.structure(tuple("abcdefg") + ("in_use", "free", "top"))
+    counters.restype = native.structure((*"abcdefg", "in_use", "free", "top"))
 
     def heap_after(count):
         for _ in range(count):

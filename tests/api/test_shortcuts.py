@@ -90,7 +90,7 @@ def test_a_changing_integer_is_checked_against_the_guards(warmed, full_courses):
     function = warmed(polyacc.jit(mark, target="cpu"), 0, rows)
     for step in range(5):
         function(step, rows)
-    assert not full_courses and (np.arange(5) == rows.T).all()
+    assert not full_courses and (rows.T == np.arange(5)).all()
     function(-1, rows)
     assert (rows[4] == -1).all()
     with pytest.raises(IndexError):
@@ -132,18 +132,19 @@ def test_globals_helpers_defaults_and_captured_arrays_are_watched(warmed, monkey
 
 
 def test_results_are_fresh_and_errors_are_raised(warmed):
-    def pick(x, where, out):
+    def pick(x, where):
+        out = np.empty(len(where))
         for i in range(len(where)):
             out[i] = x[where[i]]
         return out, x, x[1:], len(x)
 
     where = np.array([1, 0])
-    function, x = warmed(ordered(pick), np.ones(3), where, np.ones(2)), np.arange(3.0)
-    (out, same, tail, count), later = function(x, where, np.ones(2)), function(x + 1, where, np.ones(2))
+    function, x = warmed(ordered(pick), np.ones(3), where), np.arange(3.0)
+    (out, same, tail, count), later = function(x, where), function(x + 1, where)
     assert (out.tolist(), later[0].tolist(), tail.tolist(), count) == ([1, 0], [2, 1], [1, 2], 3)
     assert same is x
     with pytest.raises(IndexError, match="index 3"):
-        function(x, where + 2, out)
+        function(x, where + 2)
 
 
 def test_data_that_needs_the_source_order_gets_it(warmed):
