@@ -18,7 +18,7 @@ from polyacc.options import Options
 from polyacc.report import LoopReport, Report, StatementReport
 from polyacc.schedule.cpu.nest import loops_in
 from polyacc.schedule.outline import Outline
-from polyacc.schedule.tree import Chunks, Contraction, Parallel, Scan, Wavefront, Waves, nodes
+from polyacc.schedule.tree import Chunks, Contraction, Parallel, Scan, Wavefront, Waves, nodes, sparse_rows
 
 _REMOVED = "it does no work in such a call, or its result has a closed form"
 
@@ -46,6 +46,8 @@ def describe(
     parallel = [node for node in tree if isinstance(node, Parallel)]
     atomics = [reference for node in parallel for reference in node.band.atomics if options.target != "cpu"]
     reassociated = [reference for node in parallel for reference in _reassociated(node)]
+    shared = (row for scheduled in outline.regions.values() for row in sparse_rows(scheduled.tree))
+    reassociated += [reference for row in shared for reference in row.totals]
     written = walk.written_by(stmt for node in parallel for s in node.group.statements for stmt in s.body)
     private = {item for scheduled in outline.regions.values() for item in scheduled.region.owners} & written
     lines = {statement.position.line for statement in report.statements}

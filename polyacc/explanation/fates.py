@@ -24,10 +24,12 @@ from polyacc.schedule.tree import (
     Pivots,
     Scan,
     Sequential,
+    SparseRow,
     Wavefront,
     Waves,
     holders,
     path_to,
+    sparse_rows,
 )
 
 Fate = LoopReport | StatementReport
@@ -78,6 +80,7 @@ class Fates:
         statements = scheduled.region.statements
         paths = {statement: path_to(scheduled.tree, statement) for statement in statements}
         seen: set[Var] = set()
+        shared = {row.statement: row for row in sparse_rows(scheduled.tree)}
         for statement in statements:
             for level, loop in enumerate(statement.loops):
                 if loop.counter not in seen:
@@ -85,7 +88,17 @@ class Fates:
                     inside = {s: path for s, path in paths.items() if loop.counter in s.counters}
                     yield self._scheduled_loop(loop, level, depth + level, scheduled.region, inside)
             dims = sum(_spread(node, statement) for node in _parallel(paths[statement]))
-            yield from self._in_statement(statement.body, statement.scope, depth + len(statement.loops), dims)
+            inner = depth + len(statement.loops)
+            if row := shared.get(statement):
+                yield self._sparse_row(row, inner)
+                yield from self._in_statement(row.loop.body, None, inner + 1, dims + 1)
+            else:
+                yield from self._in_statement(statement.body, statement.scope, inner, dims)
+
+    def _sparse_row(self, row: SparseRow, depth: int) -> LoopReport:
+        reason = "its bounds come from the data, and a team of lanes shares it"
+        fate = "parallel reduction" if row.totals else "parallel"
+        return replace(serial_loop(row.loop, depth, self.names, reason), fate=fate)
 
     def _in_statement(self, body: Body, scope: Scope | None, depth: int, dims: int) -> Iterator[Fate]:
         """`scope` is None below the statement's outermost loops."""

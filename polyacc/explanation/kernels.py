@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from polyacc.explanation.cpu import describe_tasks
 from polyacc.explanation.spelling import UserNames, spelled_coordinate
-from polyacc.ir import Assign, CopyAsync, Kernel, Load, LoadPack, Replay, StorePack, walk
+from polyacc.ir import Assign, CopyAsync, Kernel, Load, LoadPack, Replay, StorePack, Update, source_name, walk
 from polyacc.model.accesses import Reference
 from polyacc.report import KernelReport
 from polyacc.schedule.group import Axis, Group
@@ -51,7 +51,7 @@ def describe_kernel(
         lines = {each.accesses[0].position.line for each in combined} or lines
         notes = ["combines the partial results of the kernel before it"]
     elif isinstance(node, Parallel):
-        notes = [*_mapping(node), *_packs(kernel)]
+        notes = [*_mapping(node), *_bins(kernel, names), *_packs(kernel)]
         if isinstance(node.mapping, Wavefront | Recurrences) and kernel.shared:
             notes.append("the footprints of a tile go through shared memory")
         if isinstance(node.mapping, Strips) and kernel.shared:
@@ -131,6 +131,12 @@ def _persistent(loop: Sequential, kernel: Kernel, names: UserNames) -> Iterator[
             yield f"line {line}: a {taker} for each {points}{partial}"
 
 
+def _bins(kernel: Kernel, names: UserNames) -> Iterator[str]:
+    atomic = walk.written_by(s for s in walk.statements(kernel.body) if isinstance(s, Update) and s.atomic)
+    for name in filter(None, (names.of(array.name) for array in kernel.shared if array in atomic)):
+        yield f"each block keeps its own `{name}` in shared memory, and combines it at its end"
+
+
 def _packs(kernel: Kernel) -> Iterator[str]:
     sizes = [
         stmt.first.type.size * len(stmt.targets if isinstance(stmt, LoadPack) else stmt.values)
@@ -148,6 +154,10 @@ def _mapping(node: Parallel) -> Iterator[str]:
         return ", ".join(_spelled(axis, group) for axis in axes)
 
     match node.mapping:
+        case Threads(axes, sparse_rows=rows) if rows:
+            shared = ", ".join(dict.fromkeys(source_name(row.loop.counter.name) for row in rows))
+            yield f"a team of lanes for each {spelled(*axes)}, sharing {shared}"
+            yield "a team has a lane for every two entries of a row of the mean length"
         case Threads(axes, transposes):
             places = zip((axes[:1], axes[1:2], axes[2:]), "xyz", strict=True)
             yield "; ".join(f"{spelled(*along)} on {name}" for along, name in places if along)

@@ -40,6 +40,7 @@ from polyacc.lower.recurrences import lower_recurrences
 from polyacc.lower.rows import lower_rows
 from polyacc.lower.scan import lower_scan
 from polyacc.lower.site import Site
+from polyacc.lower.sparse_rows import lower_sparse_rows
 from polyacc.lower.stencil import lower_time_tiles
 from polyacc.lower.strips import lower_strips
 from polyacc.lower.sweep import lower_sweep
@@ -166,6 +167,8 @@ def _node(node: Node, site: Site, launcher: Launcher) -> Body:
 
 def _kernel(node: Parallel, site: Site, launcher: Launcher) -> Body:
     match node.mapping:
+        case Threads() if node.mapping.sparse_rows:
+            return lower_sparse_rows(node, node.mapping, site, launcher)
         case Threads():
             tiled = lower_transpose(node, node.mapping, site, launcher) if node.mapping.transposes else None
             return tiled or lower_threads(node, node.mapping, site, launcher)

@@ -19,8 +19,7 @@ from polyacc.ir import (
     Var,
     build,
 )
-from polyacc.lower.totals import unless_nan
-from polyacc.normalize.updates import identity
+from polyacc.normalize.updates import identity, unless_nan
 from polyacc.schedule.transitions import Transition
 
 #: Beyond this growth, a result that is as many times smaller than its terms has lost too many digits.

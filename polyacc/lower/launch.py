@@ -116,15 +116,22 @@ class Launcher:
         self.nodes: dict[str, Node] = {}
 
     def grid(
-        self, host: HostCode, site: Site, design: Design, wanted: Sequence[Expr], few: bool
+        self,
+        host: HostCode,
+        site: Site,
+        design: Design,
+        wanted: Sequence[Expr],
+        few: bool,
+        most: Expr | None = None,
     ) -> tuple[Expr, ...]:
-        """The blocks to launch, for a kernel whose loops wrap around its grid. `few` caps their number."""
+        """The blocks to launch, for a kernel whose loops wrap around its grid. `few` caps them, at `most`."""
         scratch = build.add(
             *(build.mul(*a.shape, a.type.size) for a in _large_arrays(_declared(design.body, site)))
         )
         left: Expr | None = None
         if few or self.options.tiny_tiles or scratch != build.const(0):
             left = build.const(3 if self.options.tiny_tiles else _FEW_BLOCKS)
+            left = build.minimum(left, most) if most else left
             if scratch != build.const(0):
                 affordable = build.apply(
                     Op.TRUNC_DIV, _SCRATCH_BYTES // design.threads, build.maximum(scratch, 1)

@@ -130,13 +130,15 @@ class Packing:
 
 def find_packing(body: Body, along: Var) -> Packing | None:
     """None unless all that moves with `along` can be packed: the rest would no longer coalesce."""
-    if walk.has_loop(body) or any(isinstance(s, Update) and s.atomic for s in walk.statements(body)):
+    if walk.has_loop(body):
         return None
     touched, changed = elements.touched(body), walk.written_by(body)
     direct = (
         e for e in touched if not any(isinstance(part, Load) for part in walk.subexpressions(*e.indices))
     )
     moving = tuple(element for element in direct if along in walk.variables(*element.indices))
+    if any(isinstance(s, Update) and s.atomic and s.target in moving for s in walk.statements(body)):
+        return None
     for element in moving:
         others = [other for other in touched if other.array == element.array and other != element]
         if not is_contiguous(element, along) or not elements.is_steady(body, element):

@@ -24,22 +24,20 @@ def lower_rows(node: Parallel, mapping: Rows, site: Site, launcher: Launcher) ->
 
     host = HostCode(site.names)
     points = host.let("points", build.mul(*map(site.extent, mapping.axes)))
-    block = team.block(host, _team_size(host, mapping, points, launcher))
+    scope = node.group.region.scope
+    loops = (inner.band.axes[0] for inner in nodes(mapping.team) if isinstance(inner, Parallel))
+    longest = build.maximum(*(static_extent(scope, axis.low, axis.high) for axis in loops))
+    block = team.block(host, team_size(host, longest, mapping.lanes_are_contiguous, points, launcher))
     design = Design("reduction", body, block, launcher.block_threads, tuple(team.shared))
     return totals.launch(launcher, host, node, design, [build.ceil_div(points, block[1])])
 
 
-def _team_size(host: HostCode, mapping: Rows, points: Expr, launcher: Launcher) -> Expr:
-    """Enough lanes to fill the device and to coalesce, if the longest inner loop has work for them."""
+def team_size(host: HostCode, useful: Expr, are_contiguous: bool, points: Expr, launcher: Launcher) -> Expr:
+    """Enough lanes to fill the device and to coalesce, of those that have work."""
     threads = launcher.block_threads
-    scope = mapping.team.group.region.scope
-    loops = (inner.band.axes[0] for inner in nodes(mapping.team) if isinstance(inner, Parallel))
-    longest = build.maximum(*(static_extent(scope, axis.low, axis.high) for axis in loops))
     busy = threads * (2 if launcher.options.tiny_tiles else BUSY_BLOCKS)
-    wanted = build.maximum(
-        build.apply(Op.TRUNC_DIV, busy, points), WARP_SIZE if mapping.lanes_are_contiguous else 1
-    )
-    return host.let("lanes", power_of_two(host.let("lanes", build.minimum(wanted, longest)), threads))
+    wanted = build.maximum(build.apply(Op.TRUNC_DIV, busy, points), WARP_SIZE if are_contiguous else 1)
+    return host.let("lanes", power_of_two(host.let("lanes", build.minimum(wanted, useful)), threads))
 
 
 def strided_loop(team: Team, node: Parallel, outside: Site) -> Body:

@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import islpy as isl
 
 from polyacc.ir import (
-    REDO_IN_ORDER,
     Allocate,
     Array,
     Assign,
     Barrier,
     Body,
-    Checked,
     Expr,
-    Fault,
     For,
     If,
     Load,
     Op,
-    Position,
     Shuffle,
     Stmt,
     Type,
@@ -32,6 +27,7 @@ from polyacc.ir import (
     build,
 )
 from polyacc.ir.program import WARP_SIZE
+from polyacc.lower.bins import with_bins
 from polyacc.lower.launch import (
     BLOCK_IN_GRID,
     ONE,
@@ -45,7 +41,7 @@ from polyacc.lower.loops import is_zero, only_if
 from polyacc.lower.site import Site
 from polyacc.model.accesses import Reference
 from polyacc.model.statements import Statement
-from polyacc.normalize.updates import identity
+from polyacc.normalize.updates import has_changed, identity, unless_nan
 from polyacc.schedule.bands import Band
 from polyacc.schedule.group import Axis, Group
 from polyacc.schedule.tree import Parallel
@@ -58,11 +54,6 @@ def _without_nan(value: Expr, subject: Expr, update: Update) -> Expr:
     return unless_nan(value, subject, update.position) if update.flipped else value
 
 
-def unless_nan(value: Expr, subject: Expr, position: Position) -> Expr:
-    fault = Fault(REDO_IN_ORDER, "a NaN makes this minimum or maximum depend on the order", position)
-    return Checked(value, build.negate(build.apply(Op.IS_NAN, subject)), fault)
-
-
 @dataclass(frozen=True)
 class _Total:
     reference: Reference
@@ -71,17 +62,6 @@ class _Total:
 
     def absorb(self, value: Expr) -> Stmt:
         return Update(self.accumulator, self.update.op, value)
-
-
-def has_changed(value: Var, op: Op) -> Expr:
-    """Whether an accumulator has left the identity that it started from."""
-    start = identity(op, value.type)
-    if not value.type.is_float:
-        return build.apply(Op.NE, value, start)
-    if math.isnan(start.value):
-        return build.negate(build.apply(Op.IS_NAN, value))
-    signs = (build.apply(Op.SIGN_BIT, each) for each in (value, start))
-    return build.any_of([build.apply(Op.NE, value, start), build.apply(Op.NE, *signs)])
 
 
 class Totals:
@@ -187,7 +167,9 @@ class Totals:
         self, launcher: Launcher, host: HostCode, node: Parallel, design: Design, wanted: Sequence[Expr]
     ) -> Body:
         """Launches a kernel whose loops wrap around its grid, and then finishes its totals."""
-        grid = launcher.grid(host, self._outside, design, wanted, few=bool(self))
+        binned = with_bins(node.band, design, self._outside, launcher.options)
+        design, most = (binned.design, binned.most_blocks) if binned else (design, None)
+        grid = launcher.grid(host, self._outside, design, wanted, few=bool(self or binned), most=most)
         return self.launch_on(grid, launcher, host, node, design)
 
     def launch_on(

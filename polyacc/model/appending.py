@@ -36,10 +36,9 @@ def only_appends(loop: For, array: Array) -> bool:
 
 def _grows(index: Expr, loop: For, body: Body, places: list[int]) -> bool:
     """Between one run of `body` and the next, but not between the statements at these places of it."""
-    if not isinstance(index, Subscript) or index.from_end:
-        return False
-    count = index.index.value if isinstance(index.index, Cast) else index.index
-    # A signed count turns negative, and so fails its check, before it can come round again.
+    count = index.index if isinstance(index, Subscript) and not index.from_end else index
+    count = count.value if isinstance(count, Cast) else count
+    # A signed count turns negative, and so out of range, before it can come round again.
     if not isinstance(count, Var) or count.type not in (Type.I32, Type.I64, Type.U64):
         return False
     match walk.writers(loop.body, count):

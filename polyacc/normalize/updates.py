@@ -47,6 +47,17 @@ def identity(op: Op, type: Type) -> Const:
     return build.const(values[op], type)
 
 
+def has_changed(value: Expr, op: Op) -> Expr:
+    """Whether a partial result is no longer the identity."""
+    start = identity(op, value.type)
+    if not value.type.is_float:
+        return build.apply(Op.NE, value, start)
+    if math.isnan(start.value):
+        return build.negate(build.apply(Op.IS_NAN, value))
+    signs = (build.apply(Op.SIGN_BIT, each) for each in (value, start))
+    return build.any_of([build.apply(Op.NE, value, start), build.apply(Op.NE, *signs)])
+
+
 def unless_nan(value: Expr, subject: Expr, position: Position) -> Expr:
     fault = Fault(REDO_IN_ORDER, "a NaN makes this minimum or maximum depend on the order", position)
     return Checked(value, build.negate(build.apply(Op.IS_NAN, subject)), fault)

@@ -192,7 +192,8 @@ class _Outliner:
             return walk.map_bodies(stmt, lambda inner: self.body(inner, inside))
         inside = replace(inside, repeated=True, may_search=False, temporaries=frozenset())
         hosted = walk.map_bodies(stmt, lambda inner: self.body(inner, inside))
-        has_exits = any(free_exits([each]) and walk.has_loop([each]) for each in walk.statements(stmt.body))
+        inner = (each for each in walk.statements(walk.bodies(stmt)[0]) if isinstance(each, For | While))
+        has_exits = any(free_exits(each.body) for each in inner)
         if has_exits and self._has_kernels(hosted):
             return walk.map_bodies(stmt, lambda inner: self.body(inner, replace(inside, may_search=True)))
         return hosted

@@ -16,6 +16,7 @@ from polyacc.schedule.strategies.pivots import save_pivots
 from polyacc.schedule.strategies.recurrences import find_recurrences
 from polyacc.schedule.strategies.rows import can_split, find_rows, with_rows_in_registers
 from polyacc.schedule.strategies.scan import plan_scans
+from polyacc.schedule.strategies.sparse_rows import find_sparse_rows
 from polyacc.schedule.strategies.splitting import split_loop
 from polyacc.schedule.strategies.stencil import tile_in_time
 from polyacc.schedule.strategies.transpose import find_transpose
@@ -44,7 +45,7 @@ def planner_for(options: Options, is_thorough: bool) -> Planner:
             return Parallel(band, mapping) if mapping else None
         if band.column_sums:
             return None
-        threads = Threads(tuple(fastest_first(band.group, band.axes)))
+        threads = Threads(tuple(fastest_first(band.group, band.axes)), sparse_rows=find_sparse_rows(band))
         return Parallel(
             band, find_recurrences(band, threads, options) or find_transpose(band, threads) or threads
         )

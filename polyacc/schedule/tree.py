@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 import islpy as isl
 
-from polyacc.ir import Expr, Load, Place
+from polyacc.ir import Array, Body, Expr, For, Load, Place
 from polyacc.model.accesses import Reference
 from polyacc.model.statements import Statement
 from polyacc.schedule.bands import Band
@@ -83,12 +83,28 @@ class Parallel:
 
 
 @dataclass(frozen=True, eq=False)
+class SparseRow:
+    """A statement that is a loop with bounds from the data, whose iterations may run in any order."""
+
+    statement: Statement
+    loop: For
+    #: Sets the scalars that it reads.
+    setup: Body
+    #: All that it changes, but for the band's deferred updates. Each is of one place for the whole loop.
+    totals: tuple[Reference, ...]
+    #: An array that the rows share out among them.
+    entries: Array
+
+
+@dataclass(frozen=True, eq=False)
 class Threads:
     """A thread for each point. Neighbouring threads differ in the first axis."""
 
     axes: tuple[Axis, ...]
     #: Whether some array is contiguous along the second axis instead, and goes through shared memory.
     transposes: bool = False
+    #: In a launch of its own, a point has a team of lanes, which shares these.
+    sparse_rows: tuple[SparseRow, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -258,6 +274,14 @@ def path_to(root: Node, statement: Statement) -> list[Node]:
 def holders(node: Node, statement: Statement) -> list[Node]:
     """The children that have instances of the statement."""
     return [child for child in children(node) if statement in child.group.domains]
+
+
+def sparse_rows(root: Node) -> Iterator[SparseRow]:
+    """Those that lanes share. In a persistent kernel a row has one thread."""
+    if isinstance(root, Parallel) and isinstance(root.mapping, Threads):
+        yield from root.mapping.sparse_rows
+    elif isinstance(root, Steps | Sequential) and not root.persistence:
+        yield from (row for child in children(root) for row in sparse_rows(child))
 
 
 def is_parallel(root: Node) -> bool:

@@ -26,6 +26,7 @@ from polyacc.schedule.tree import (
     Sequential,
     Serial,
     Steps,
+    Threads,
     Wavefront,
     Waves,
     children,
@@ -48,6 +49,8 @@ def validate(region: Region, root: Node) -> None:
     for node in nodes(root):
         if isinstance(node, Sequential) and node.tiles and not halo_suffices(node.group, node.tiles):
             raise InvalidSchedule("a time tile depends on cells beyond its halo")
+    if not all(map(_only_feeds_totals, nodes(root))):
+        raise InvalidSchedule("lanes share a loop whose iterations depend on one another")
     for dependence in region.dependences:
         renew_budget()
         if not _is_respected(root, dependence, dependence.relation):
@@ -55,6 +58,17 @@ def validate(region: Region, root: Node) -> None:
             raise InvalidSchedule(
                 f"the {dependence.kind.value} dependence on {name} is broken: {dependence.relation}"
             )
+
+
+def _only_feeds_totals(node: Node) -> bool:
+    """The model leaves an update as such only where nothing else in its instance touches the element."""
+    if not isinstance(node, Parallel) or not isinstance(node.mapping, Threads):
+        return True
+    return all(
+        each.mode is Mode.READ or (each.mode is Mode.UPDATE and each in {*row.totals, *node.band.deferred})
+        for row in node.mapping.sparse_rows
+        for each in node.group.only({row.statement}).references
+    )
 
 
 def _divides_its_instances(node: Steps) -> bool:

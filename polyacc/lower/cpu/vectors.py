@@ -24,9 +24,8 @@ from polyacc.ir import (
     walk,
 )
 from polyacc.lower.cpu.marks import MarkedFor, MarkedUpdate, unmarked
-from polyacc.lower.totals import has_changed
 from polyacc.normalize.liveness import live_before
-from polyacc.normalize.updates import identity
+from polyacc.normalize.updates import has_changed, identity
 
 
 def vectorised(loop: MarkedFor, names: Names) -> Body:
