@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from polyacc.compiled import Variant
 from polyacc.errors import Unmodelled
@@ -30,6 +32,9 @@ from polyacc.schedule.outline import Outline, outline
 from polyacc.schedule.strategies.persistent import with_persistent_loops
 from polyacc.schedule.targets import planner_for
 from polyacc.schedule.tree import format_tree
+
+if TYPE_CHECKING:
+    from polyacc.explanation.html.svg import Picture
 
 _OVER_BUDGET = "its analysis ran over the budget"
 
@@ -64,9 +69,7 @@ def _compile(
     loops = _without_checks(function, same, scope)
     if options.ordered:
         return _ordered(loops.function, witness, "the function is compiled in order")
-    if options.target != "cpu":
-        threads = witness.choose("block", 64 if options.tiny_tiles else options.block_threads, (128, 512, 64))
-        options = replace(options, block_threads=threads)
+    options = _with_block(options, witness)
     loops, scheduled = _schedule(loops, scope, options, is_thorough=obstacle is None)
     if not scheduled.is_parallel:
         report = describe(function, loops, scheduled, None, options)
@@ -80,6 +83,13 @@ def _compile(
     return Variant(
         lowered.program, witness.guards, moved, may_stop, None, report, tuple(witness.choices.values())
     )
+
+
+def _with_block(options: Options, witness: Witness) -> Options:
+    if options.target == "cpu":
+        return options
+    threads = witness.choose("block", 64 if options.tiny_tiles else options.block_threads, (128, 512, 64))
+    return replace(options, block_threads=threads)
 
 
 def _without_checks(function: Function, same: Mapping[str, str], scope: Scope) -> Loops:
@@ -125,6 +135,18 @@ def dump(function: Function, values: Values, options: Options, stage: str) -> st
     except (Unmodelled, OutOfBudget) as error:
         return f"no {stage}: {str(error) or _OVER_BUDGET}"
     return "\n\n".join([*texts, scope.symbols.legend("\n".join(texts))])
+
+
+def pictures(function: Function, values: Values, same: Mapping[str, str], options: Options) -> list[Picture]:
+    """Of the schedule that `compile_variant` finds."""
+    from polyacc.explanation import slices
+
+    for is_thorough in () if options.ordered else (True, False):
+        scope = Scope(Forms(Witness(function, values, options.pins or ())))
+        with contextlib.suppress(Unmodelled, OutOfBudget), budget():
+            loops, chosen = _without_checks(function, same, scope), _with_block(options, scope.witness)
+            return slices.pictures(function, *_schedule(loops, scope, chosen, is_thorough), values)
+    return []
 
 
 def required_sizes(function: Function, scalars: Values) -> dict[str, int | None]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import json
 import sys
 import tempfile
@@ -38,10 +39,14 @@ def _options(options: argparse.Namespace, target: Target) -> Options:
     return Options(target, options.arch, options.exact, options.ftz, pins=pins_of(options))
 
 
+def _tuned(sample: Sample, options: Options) -> Options:
+    if options.pins is not None:
+        return options
+    return replace(options, pins=recorded_pins(sample.function, sample.values, options))
+
+
 def _variant(sample: Sample, options: Options, is_strict: bool) -> Variant:
-    if options.pins is None:
-        options = replace(options, pins=recorded_pins(sample.function, sample.values, options))
-    variant = pipeline.compile_variant(sample.function, sample.values, {}, options)
+    variant = pipeline.compile_variant(sample.function, sample.values, {}, _tuned(sample, options))
     if variant.serial_reason and is_strict:
         raise PerformanceWarning(_no_kernels(sample, variant))
     return variant
@@ -88,7 +93,8 @@ def _explain(options: argparse.Namespace) -> int:
 
     chosen = _options(options, options.target)
     sample = sample_call(load_source(options), options.values)
-    report = explain(_variant(sample, chosen, options.strict), sample.values)
+    draw = functools.partial(pipeline.pictures, sample.function, sample.values, {}, _tuned(sample, chosen))
+    report = explain(_variant(sample, chosen, options.strict), sample.values, draw=draw)
     scalars = {
         item.name: sample.values[item.name]
         for item in sample.function.parameters
@@ -96,6 +102,8 @@ def _explain(options: argparse.Namespace) -> int:
     }
     if options.json:
         print(json.dumps({**report.to_dict(), "call": scalars}, indent=2))
+    elif options.html:
+        print(report.to_html(), end="")
     else:
         print(report)
         if scalars:

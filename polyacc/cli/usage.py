@@ -128,10 +128,13 @@ def _explain() -> argparse.ArgumentParser:
         f"Says which loops run in parallel and how, and why the others do not. It runs nothing.\n{_SAMPLE}",
         "gemm.c",
         "gemm.c n=64 --json",
+        "gemm.c --html > gemm.html",
     )
     _add_arch(parser)
     parser.add_argument("--target", choices=TARGETS[1:], default="cuda", help="default: %(default)s")
-    parser.add_argument("--json", action="store_true", help="write the report as JSON")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--json", action="store_true", help="write the report as JSON")
+    add("--html", action="store_true", help="write the report as a web page, with pictures of the nests")
     return parser
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 from collections import defaultdict
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from polyacc.compiled import Variant
 from polyacc.explanation.conflicts import in_words
@@ -16,6 +17,9 @@ from polyacc.ir.evaluate import Values, can_evaluate, evaluate
 from polyacc.ir.layout import shared_layout
 from polyacc.report import KernelReport, LoopReport, Report, Verdict
 
+if TYPE_CHECKING:
+    from polyacc.explanation.html.svg import Picture
+
 #: Stands in for a size that only the running code knows.
 _UNKNOWN_SIZE = 1024
 
@@ -23,6 +27,9 @@ _UNKNOWN_SIZE = 1024
 @dataclass(frozen=True)
 class Explanation:
     _facts: dict[str, Any]
+    _positions: tuple[Position, ...]
+    #: It schedules the function again, so that no compile pays for pictures.
+    _draw: Callable[[], Sequence[Picture]] = field(compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         return copy.deepcopy(self._facts)
@@ -32,9 +39,24 @@ class Explanation:
 
     __repr__ = __str__
 
+    def to_html(self) -> str:
+        """A page that needs no other file."""
+        from polyacc.explanation.html import as_page
+
+        return as_page(self._facts["function"], self._repr_html_())
+
+    def _repr_html_(self) -> str:
+        from polyacc.explanation.html import as_html
+
+        return as_html(self._facts, self._positions, self._draw())
+
 
 def explain(
-    variant: Variant, values: Values, reason: str | None = None, verdict: Verdict | None = None
+    variant: Variant,
+    values: Values,
+    reason: str | None = None,
+    verdict: Verdict | None = None,
+    draw: Callable[[], Sequence[Picture]] = tuple,
 ) -> Explanation:
     """`reason` says why a call takes this ordered variant instead of a parallel one."""
     report, program = variant.report, variant.program
@@ -69,7 +91,13 @@ def explain(
                 for each in variant.choices
             ],
             "guards": readable_guards(variant.guards),
-        }
+        },
+        (
+            report.position,
+            *(each.position for each in report.loops),
+            *(each.position for each in report.statements),
+        ),
+        draw,
     )
 
 

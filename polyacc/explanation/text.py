@@ -13,6 +13,8 @@ from polyacc.cost.work import GUESSED_ITERATIONS
 Facts = dict[str, Any]
 
 _WIDTH = 110
+#: Starts a line that carries on the one before.
+CONTINUATION = "    "
 #: A longer guard says less than its reason does.
 _LONGEST_CONDITION = 70
 _LISTS = {"privatized": "Private to each iteration", "reassociated": "Reassociated", "atomic": "Atomic"}
@@ -21,13 +23,12 @@ _GUARD_TITLES = {True: "Assumed, and tested at each call", False: "Not true of t
 
 def as_text(facts: Facts) -> str:
     sections = [
-        _summary(facts),
+        summary(facts),
         choice_of_target(facts),
         _loops(facts),
-        *map(_kernel, facts["kernels"]),
-        _liberties(facts),
-        _guards([] if facts["ordered_because"] else facts["guards"], holds=True),
-        _guards(facts["guards"], holds=False),
+        *map(kernel, facts["kernels"]),
+        liberties(facts),
+        *guard_sections(facts),
     ]
     return "\n\n".join(filter(None, map("\n".join, sections)))
 
@@ -42,14 +43,14 @@ def _listing(title: str, items: Iterable[str]) -> list[str]:
     lines = textwrap.wrap(
         f"{title}: {unbroken}" if unbroken else title,
         _WIDTH,
-        subsequent_indent="    ",
+        subsequent_indent=CONTINUATION,
         break_long_words=False,
         break_on_hyphens=False,
     )
     return [line.replace("\0", " ") for line in lines]
 
 
-def _summary(facts: Facts) -> Iterator[str]:
+def summary(facts: Facts) -> Iterator[str]:
     subject = f"{facts['function']} ({facts['file']}:{facts['line']}) runs"
     if facts["ordered_because"]:
         yield from (f"{subject} in order on the CPU", f"because {facts['ordered_because']}")
@@ -86,22 +87,22 @@ def _loops(facts: Facts) -> Iterator[str]:
                 yield f"{'':14}{indent}{detail}"
 
 
-def _kernel(kernel: Facts) -> Iterator[str]:
-    lines = kernel["lines"]
+def kernel(entry: Facts) -> Iterator[str]:
+    lines = entry["lines"]
     source = f", for line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}" if lines else ""
-    yield f"Kernel {kernel['name']}: {kernel['strategy']}{source}"
-    yield from (f"  {note}" for note in kernel["notes"])
-    grid, block = (" x ".join(map(str, kernel[key])) for key in ("grid", "block"))
-    shared = f", {kernel['shared_bytes']} bytes of shared memory" if kernel["shared_bytes"] else ""
+    yield f"Kernel {entry['name']}: {entry['strategy']}{source}"
+    yield from (f"  {note}" for note in entry["notes"])
+    grid, block = (" x ".join(map(str, entry[key])) for key in ("grid", "block"))
+    shared = f", {entry['shared_bytes']} bytes of shared memory" if entry["shared_bytes"] else ""
     yield f"  grid {grid}, block {block}{shared}"
-    named = [each for each in kernel["params"] if not re.search(r"\.(shape|strides)\[", each["name"])]
+    named = [each for each in entry["params"] if not re.search(r"\.(shape|strides)\[", each["name"])]
     items = [f"{each['name']}: {each['type']}" for each in named]
-    if count := len(kernel["params"]) - len(named):
+    if count := len(entry["params"]) - len(named):
         items.append(f"{count} of the arrays' extents and strides")
     yield from _listing("  parameters", items)
 
 
-def _liberties(facts: Facts) -> Iterator[str]:
+def liberties(facts: Facts) -> Iterator[str]:
     for key, title in _LISTS.items():
         if facts[key]:
             yield from _listing(title, facts[key])
@@ -109,6 +110,11 @@ def _liberties(facts: Facts) -> Iterator[str]:
         yield from _listing("Choices", [f"{each['name']}={each['value']}" for each in facts["choices"]])
     if not facts["repeatable"]:
         yield "Atomic float updates may round differently from one run to the next."
+
+
+def guard_sections(facts: Facts) -> Iterator[Iterator[str]]:
+    yield _guards([] if facts["ordered_because"] else facts["guards"], holds=True)
+    yield _guards(facts["guards"], holds=False)
 
 
 def _guards(guards: list[Facts], holds: bool) -> Iterator[str]:
