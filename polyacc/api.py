@@ -13,7 +13,7 @@ from polyacc.options import as_pins
 from polyacc.runtime import cuda
 from polyacc.runtime.arrays import DeviceArray, copy_to
 from polyacc.runtime.foreign import is_foreign
-from polyacc.settings import Request, Settings, with_environment
+from polyacc.settings import Request, Settings, for_a_copy, with_environment
 
 if TYPE_CHECKING:
     from polyacc.dispatch import JitFunction
@@ -153,6 +153,9 @@ class LoadedFile:
         if name not in unit.variables:
             raise AttributeError(f"{unit.path} has no variable {name!r} that can be set")
         unit.variable(name)[...] = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LoadedFile, (self._polyacc_unit, for_a_copy(self._polyacc_settings))
 
     def __dir__(self) -> list[str]:
         return [*self._polyacc_unit.functions, *self._polyacc_unit.variables]

@@ -36,6 +36,8 @@ class Settings:
     arch: str | None = None
     #: Raise the compiler's own failures, which ordered code otherwise covers for.
     debug: bool = False
+    #: It was unpickled, as a worker's tasks each are, and so shares its code with other such functions.
+    is_copy: bool = False
 
     def __post_init__(self) -> None:
         _require_target(self.target, "target")
@@ -54,6 +56,10 @@ def with_environment(settings: Settings) -> Settings:
         tiny_tiles=settings.tiny_tiles or is_on("POLYACC_TINY_TILES"),
         debug=settings.debug or checked or is_on("POLYACC_DEBUG"),
     )
+
+
+def for_a_copy(settings: Settings) -> Settings:
+    return replace(with_environment(settings), is_copy=True)
 
 
 def _require_target(name: str, where: str) -> Request:

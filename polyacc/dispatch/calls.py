@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from polyacc.cost.work import work_of
-from polyacc.dispatch.variants import Variants
+from polyacc.dispatch.variants import Variants, shared_variants
 from polyacc.frontend.protocol import BoundCall
 from polyacc.ir import Function, Var, source_name, walk
 from polyacc.ir.evaluate import Values
@@ -38,13 +38,13 @@ _Value = TypeVar("_Value")
 class Signature:
     """What is known of a function for one set of argument types."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, is_shared: bool) -> None:
         self.function = function
         self.usage = usage_of(function)
         self.has_loop = walk.has_loop(function.body)
         self.read = {item.name for item in walk.read_by(function.body)}
         self.work = work_of(function.body)
-        self.variants = Variants(function)
+        self.variants = shared_variants(function) if is_shared else Variants(function)
         scalars = [item for item in function.parameters if isinstance(item, Var)]
         strides = walk.variables(*(stride for array in function.arrays for stride in array.strides))
         #: The scalars that a guard can read.
@@ -111,14 +111,15 @@ class Call:
 class Signatures:
     """Those that one function of the user's has been called with."""
 
-    def __init__(self) -> None:
+    def __init__(self, are_shared: bool) -> None:
+        self._are_shared = are_shared
         #: By the identity of the function, which the signature keeps alive.
         self._known: dict[int, Signature] = {}
 
     def examine(self, bound: BoundCall, options: Options) -> Call:
         function, scalars = bound.function, bound.scalars
         signature = self._known.get(id(function)) or _remember(
-            self._known, id(function), Signature(function), MAX_SIGNATURES
+            self._known, id(function), Signature(function, self._are_shared), MAX_SIGNATURES
         )
         views, storages = _unwrap(bound.arrays, options)
         if storages:

@@ -40,7 +40,7 @@ class Dispatcher:
     def __init__(self, source: Source, settings: Settings) -> None:
         self.source = source
         self.settings = settings
-        self._signatures = Signatures()
+        self._signatures = Signatures(settings.is_copy)
         self._shortcuts = Shortcuts()
         self._warned: set[str] = set()
         self._options: dict[tuple[Target, Gpu | None], Options] = {}

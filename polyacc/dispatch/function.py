@@ -95,13 +95,9 @@ class JitFunction(Generic[_Parameters, _Result]):
 
     def explain(self, /, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Explanation:
         """What such a call runs where, and why. It runs nothing."""
-        from polyacc.explanation import explain
+        from polyacc.dispatch.explaining import explain_call
 
-        call = self.prepare(args, kwargs)
-        route = routing.choose(call, lambda build: None, self._dispatcher.settings.debug)
-        if route.serial:
-            return explain(route.serial, call.values, verdict=call.verdict)
-        return explain(route.build.variant, route.values(call), route.reason, call.verdict)
+        return explain_call(self.prepare(args, kwargs), self._dispatcher.settings.debug)
 
     def profile(self, /, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Profile:
         """Makes the call, and reports its times, transfers and launches."""
@@ -178,8 +174,15 @@ class JitFunction(Generic[_Parameters, _Result]):
         return method
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """By name, as a function is pickled."""
-        return (getattr, (*self._bound, self.__name__)) if self._bound else self.__qualname__
+        from polyacc.dispatch.pickling import reduced
+
+        return (getattr, (*self._bound, self.__name__)) if self._bound else reduced(self)
+
+    @functools.cached_property
+    def _courier(self) -> Callable[[], object]:
+        from polyacc.dispatch.pickling import courier_of
+
+        return courier_of(self)
 
     def __repr__(self) -> str:
         return f"<polyacc function {self.__qualname__} for {self._dispatcher.settings.target}>"

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import threading
 from collections.abc import Mapping
 
 from polyacc import cache, codegen
+from polyacc.cache.encoding import canonical
 from polyacc.codegen import Code, Instrumentation
 from polyacc.codegen.toolkit import find_libdevice
 from polyacc.compiled import Variant
@@ -18,6 +20,8 @@ from polyacc.runtime.executable import Executable
 
 #: For one set of argument types. The oldest goes first.
 MAX_VARIANTS = 64
+#: The unpickled functions whose code outlives them.
+_MAX_SHARED = 256
 
 #: Neither isl nor LLVM may be entered by two threads. A fork waits for it, so the child finds both at rest.
 compiler_lock = threading.RLock()
@@ -98,3 +102,16 @@ class Variants:
             if build.options == options and build.same == same and build.variant.accepts(values):
                 return build
         return None
+
+
+_shared: dict[bytes, Variants] = {}
+
+
+def shared_variants(function: Function) -> Variants:
+    """The same for all copies of a function that translate to the very same IR, and for no others."""
+    key = hashlib.sha256(canonical(function)).digest()
+    with compiler_lock:
+        _shared[key] = found = _shared.pop(key, None) or Variants(function)
+        if len(_shared) > _MAX_SHARED:
+            del _shared[next(iter(_shared))]
+        return found

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from polyacc.cache.encoding import decode, encode
 from polyacc.errors import CompileError
 from polyacc.frontend.c import binding, expressions, limits, statements, statics
 from polyacc.frontend.c.context import Context, Lessons
@@ -61,6 +62,10 @@ class TranslationUnit:
         #: The mutable file-scope arrays, structs and scalars.
         self.variables = tuple(self._variables)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy needs neither the file nor its headers. Its variables start with the values that these have."""
+        return _unit_from, (encode((self.path, self.definitions, self._marked)),), {"_storage": self._storage}
+
     @property
     def default(self) -> str | None:
         """The function that `#pragma scop` marks, or else the obvious one."""
@@ -101,6 +106,11 @@ class TranslationUnit:
         return self._storage[variable.key]
 
 
+def _unit_from(encoded: bytes) -> TranslationUnit:
+    """`pickle` itself would recurse as deep as the syntax trees are."""
+    return TranslationUnit(*decode(encoded))
+
+
 def _is_kept(variable: Node) -> bool:
     type = variable.declared
     while type and type.kind == "array" and type.children:
@@ -118,6 +128,9 @@ class CSource:
     def __init__(self, unit: TranslationUnit, name: str) -> None:
         self.unit = unit
         self.name = name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TranslationUnit.source, (self.unit, self.name)
 
     @functools.cached_property
     def _usual(self) -> Translation:

@@ -28,7 +28,7 @@ class Surroundings:
         """What a name that is not local means in `function`, or MISSING."""
         if name in function.__code__.co_freevars and function.__closure__:
             cell = function.__closure__[function.__code__.co_freevars.index(name)]
-            return self._watch(cell, None, functools.partial(_contents, cell))
+            return self._watch(cell, None, functools.partial(cell_contents, cell))
         value = self.item(function.__globals__, name)
         return self.item(vars(builtins), name) if value is MISSING else value
 
@@ -65,7 +65,7 @@ def unbound(thing: Any) -> tuple[Any, Any] | None:
     return None
 
 
-def _contents(cell: CellType) -> Any:
+def cell_contents(cell: CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import dis
 import functools
+import hashlib
+import itertools
 import linecache
 import re
 import sys
@@ -22,6 +24,9 @@ _FunctionNode: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _WITH_OPERAND = frozenset(
     {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare, dis.opmap["BINARY_OP"]}
 )
+#: The text of functions that were copied from another process, by their `identity`. The oldest goes first.
+_supplied: dict[str, str] = {}
+_MOST_SUPPLIED = 4096
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,8 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     """Refuses text that does not compile to `code`: the file may have been edited since it was loaded."""
     found_text = False
     is_typed_in = code.co_filename == "<stdin>"
-    for text in _typed_in(code) if is_typed_in else _texts(code, namespace):
+    supplied = filter(None, [_supplied.get(identity(code))])
+    for text in itertools.chain(supplied, _typed_in(code) if is_typed_in else _texts(code, namespace)):
         found_text = not is_typed_in
         parsed = _parse(text)
         if parsed is None:
@@ -65,7 +71,7 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
         tree, module = parsed
         twins = [
             twin
-            for twin in _nested(module)
+            for twin in nested(module)
             if (twin.co_name, twin.co_firstlineno) == (code.co_name, code.co_firstlineno)
         ]
         nodes = [node for node in ast.walk(tree) if _starts(node, code)]
@@ -83,6 +89,25 @@ def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
         f"the source of `{code.co_name}` is not available",
         "define it in a file, in a notebook cell without a cell magic, or at a prompt that keeps a history",
     )
+
+
+def identity(code: CodeType) -> str:
+    """The same in every process for one version of a function."""
+    parts = [
+        (
+            each.co_code,
+            _fingerprint(each),
+            [sorted(map(repr, c)) for c in each.co_consts if type(c) is frozenset],
+        )
+        for each in (code, *nested(code))
+    ]
+    return hashlib.sha256(ascii((code.co_name, code.co_firstlineno, parts)).encode()).hexdigest()
+
+
+def supply_text(identity: str, text: str) -> None:
+    _supplied[identity] = text
+    for oldest in list(_supplied)[:-_MOST_SUPPLIED]:
+        _supplied.pop(oldest, None)
 
 
 def _typed_in(code: CodeType) -> Iterator[str]:
@@ -130,11 +155,11 @@ def _starts(node: ast.AST, code: CodeType) -> TypeGuard[_FunctionNode]:
     return False
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested(code: CodeType) -> Iterator[CodeType]:
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             yield inner
-            yield from _nested(inner)
+            yield from nested(inner)
 
 
 def _fingerprint(code: CodeType) -> list[tuple[object, ...]]:
