@@ -131,9 +131,12 @@ class Shortcut:
     def _run_on(self, gpu: Gpu, packed: bytes, loans: list[Loan]) -> dict[str, int | float] | Raised:
         previous = gpu.activate()  # `with gpu.current()` would cost a tenth of the call
         try:
+            session = self.executable.session_on(gpu)
+            if not loans:
+                return self.executable.run_packed(packed, session)
             gpu.streams.take_over(loans)
             try:
-                return self.executable.run_packed(packed, self.executable.session_on(gpu))
+                return self.executable.run_packed(packed, session)
             finally:
                 gpu.streams.hand_back(loans)
         finally:

@@ -10,7 +10,7 @@ import importlib
 import math
 import operator
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +24,7 @@ from polyacc.runtime.views import View, bfloat16, bytes_at, dense_strides, reach
 
 #: By the package that defines an array's class or one of its bases.
 _LIBRARIES = {"cupy": "cupy", "torch": "torch", "jax": "jax", "jaxlib": "jax", "numba": "numba"}
-_NOT_FOREIGN = (np.ndarray, float, int, np.generic, DeviceArray, type)
+_OWN = (np.ndarray, np.generic, DeviceArray)
 
 
 @dataclass(slots=True)
@@ -84,31 +84,15 @@ def _library_defining(cls: type) -> str | None:
 def is_foreign(thing: object) -> bool:
     """Whether it offers either protocol. NumPy's arrays and polyacc's are not foreign."""
     cls = type(thing)
-    if isinstance(thing, _NOT_FOREIGN):
-        return False
-    return (
-        hasattr(cls, "__dlpack__")
-        or hasattr(cls, "__cuda_array_interface__")
-        or "__cuda_array_interface__" in getattr(thing, "__dict__", ())
-    )
+    if hasattr(cls, "__dlpack__") or hasattr(cls, "__cuda_array_interface__"):
+        return not issubclass(cls, _OWN)
+    return "__cuda_array_interface__" in getattr(thing, "__dict__", ()) and not isinstance(thing, type)
 
 
 def borrow(array: Any) -> Loan:
     """Raises BufferError with the reason, or whatever the array's library raises."""
-    library = library_of(array)
-    if library == "cupy":
-        return _from_interface(array, array.__cuda_array_interface__, array.device.id)
-    if library == "torch":
-        return _from_torch(array)
-    if library == "jax":
-        # Its capsules are too old to say that it is immutable. Since it is, no stream has to wait for ours.
-        loan = _from_dlpack(array)
-        loan.is_writable, loan.stream = False, STREAM
-        return loan
-    interface = getattr(array, "__cuda_array_interface__", None)
-    if interface is None or (interface["version"] < 3 and hasattr(array, "__dlpack__")):
-        return _from_dlpack(array)
-    return _from_interface(array, interface, cuda.device_holding(interface["data"][0]))
+    cls: Any = type(array)
+    return _READERS.get(_library_defining(cls), _from_any)(array)
 
 
 def require_sound(loan: Loan) -> None:
@@ -120,6 +104,25 @@ def require_sound(loan: Loan) -> None:
         raise BufferError("its elements are Python objects")
     if loan.nbytes and not loan.address:
         raise BufferError("it has no memory")
+
+
+def _from_any(array: Any) -> Loan:
+    """The interface comes first where it names a stream, which DLPack never does."""
+    interface = getattr(array, "__cuda_array_interface__", None)
+    if interface is None or (interface["version"] < 3 and hasattr(array, "__dlpack__")):
+        return _from_dlpack(array)
+    return _from_interface(array, interface, cuda.device_holding(interface["data"][0]))
+
+
+def _from_cupy(array: Any) -> Loan:
+    return _from_interface(array, array.__cuda_array_interface__, array.device.id)
+
+
+def _from_jax(array: Any) -> Loan:
+    # Its capsules are too old to say that it is immutable. Since it is, no stream has to wait for ours.
+    loan = _from_dlpack(array)
+    loan.is_writable, loan.stream = False, STREAM
+    return loan
 
 
 def _from_torch(tensor: Any) -> Loan:
@@ -140,6 +143,13 @@ def _from_torch(tensor: Any) -> Loan:
     return _from_interface(
         tensor, {**tensor.__cuda_array_interface__, "version": 3, "stream": stream}, device
     )
+
+
+_READERS: dict[str | None, Callable[[Any], Loan]] = {
+    "cupy": _from_cupy,
+    "jax": _from_jax,
+    "torch": _from_torch,
+}
 
 
 def _from_dlpack(array: Any) -> Loan:
@@ -165,11 +175,15 @@ def _from_interface(array: Any, interface: Mapping[str, Any], device: int) -> Lo
         stream = STREAM
     elif stream == 0:
         raise BufferError("its stream is 0, which the CUDA array interface forbids")
-    dtype = np.dtype(interface["typestr"])
-    if dtype.kind == "V":
-        dtype = _opaque_type(array, interface)
+    typestr = interface["typestr"]
+    dtype = _opaque_type(array, interface) if "V" in typestr else _named_type(typestr)
     strides = None if strides is None else tuple(strides)
     return Loan(address, tuple(interface["shape"]), strides, dtype, not is_read_only, device, stream, array)
+
+
+@functools.lru_cache(maxsize=64)
+def _named_type(typestr: str) -> np.dtype[Any]:
+    return np.dtype(typestr)
 
 
 def _opaque_type(array: Any, interface: Mapping[str, Any]) -> np.dtype[Any]:

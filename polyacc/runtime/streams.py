@@ -59,6 +59,7 @@ class Streams:
             self._call("cuStreamWaitEvent", second, self._link, 0)
 
     def take_over(self, arrays: Sequence[Lent]) -> None:
+        """Precedes the first work on the arrays."""
         for stream in _other_streams(arrays):
             self.order(stream, STREAM)
 
@@ -125,5 +126,9 @@ class Streams:
                 self._any_held.clear()
 
 
-def _other_streams(arrays: Sequence[Lent]) -> set[int]:
-    return {stream for array in arrays if (stream := array.stream) and stream != STREAM}
+def _other_streams(arrays: Sequence[Lent]) -> list[int]:
+    streams: list[int] = []
+    for array in arrays:
+        if array.stream != STREAM and array.stream and array.stream not in streams:
+            streams.append(array.stream)
+    return streams
