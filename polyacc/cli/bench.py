@@ -108,8 +108,8 @@ def bench(
     peer, peer_time = theirs.latest or (f"nothing: {theirs.problem}", None)
     report = replace(report, peer=peer, peer_time=peer_time)
     if isinstance(source, CSource):
-        theirs = within(limits.cap, lambda: [peers.polly(source)])
-        polly, polly_time = theirs.latest or (f"not timed: {theirs.problem}", None)
+        ending = within(limits.cap, lambda: [peers.polly(source)])
+        polly, polly_time = ending.latest or (f"not timed: {ending.problem}", None)
         report = replace(report, polly=polly, polly_time=polly_time)
     return report
 

@@ -33,7 +33,7 @@ def test_every_edge_of_real_tiles():
 
 def test_small_and_skinny_products_are_not_packed():
     product = packed(kernels.product, _tiny_tiles=False)
-    for shape in [(4, 4, 4), (300, 2, 300), (300, 300, 2)]:
+    for shape in [(4, 4, 4), (300, 1, 300), (300, 300, 2)]:
         assert all(each["strategy"] != "contraction" for each in kernels_of(product, *matrices(*shape)))
 
 

@@ -26,8 +26,10 @@ from polyacc.normalize.updates import identity
 from polyacc.schedule.strategies.contraction.forms import PackedContraction
 from polyacc.schedule.tree import Parallel
 
-#: Tiles get fewer rows until there are this many of them, but no fewer than this share of the most.
-_WANTED_TILES, _LEAST_SHARE = 24, 4
+#: Tiles get fewer rows until there are this many of them, but keep a quarter of the most.
+_WANTED_TILES = 24
+#: A small result with more terms than this is worth packing the columns again, for up to four tiles.
+_LONG_SUM = 1024
 #: Fewer terms than this are not worth waking a thread for.
 _LEAST_WORK = 1 << 18
 
@@ -74,7 +76,9 @@ def _tile_sizes(frame: Frame, host: HostCode) -> tuple[Expr, Expr]:
 
     across = build.ceil_div(columns.extent, tile.columns)
     wanted = build.ceil_div(_WANTED_TILES, build.mul(across, frame.batch.extent))
-    most = build.apply(Op.TRUNC_DIV, rows.extent, max(tile.rows // _LEAST_SHARE, 1))
+    tall, low = (build.apply(Op.TRUNC_DIV, rows.extent, max(tile.rows // share, 1)) for share in (4, 16))
+    is_long = build.apply(Op.GT, frame.summed.extent, _LONG_SUM)
+    most = build.select(is_long, build.maximum(tall, build.minimum(low, 4)), tall)
     down = build.maximum(build.ceil_div(rows.extent, tile.rows), build.minimum(wanted, most))
     return (
         host.let("height", even(rows.extent, down, tile.own[0])),

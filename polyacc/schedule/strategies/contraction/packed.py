@@ -10,8 +10,8 @@ from polyacc.schedule.strategies.contraction.forms import Contraction, PackedCon
 from polyacc.schedule.strategies.contraction.recognize import find_contraction
 from polyacc.schedule.strategies.contraction.tiles import Sizes
 
-#: With a shorter side or sum, or fewer terms in all, packing costs more than it saves.
-_SHORTEST, _LEAST_WORK = 8, 4096
+#: With no more terms than this for each result, or in all, packing costs more than it saves.
+_FEW_TERMS, _LITTLE_WORK = 4, 1000
 #: Enough rows to pay for packing the columns, and the most columns, which are then enough for the rows.
 _MOST_ROWS, _MOST_COLUMNS = 384, 384
 _DEPTHS = range(32, 385, 16)
@@ -25,8 +25,8 @@ def packed_contraction(band: Band, options: Options) -> PackedContraction | None
     sizes = Sizes.of(found, band.group.region.scope)
     extents = (sizes.rows, sizes.columns, sizes.terms)
     # Each factor is capped, so that the product cannot wrap.
-    work = build.mul(*(build.minimum(extent, _LEAST_WORK) for extent in extents))
-    limits = (build.minimum(*extents), _SHORTEST - 1), (work, _LEAST_WORK - 1)
+    work = build.mul(*(build.minimum(extent, _LITTLE_WORK) for extent in extents))
+    limits = (build.minimum(sizes.rows, sizes.columns), 1), (sizes.terms, _FEW_TERMS), (work, _LITTLE_WORK)
     if not options.tiny_tiles and not sizes.exceed(
         "the product is large enough to pack its operands", *limits
     ):
@@ -44,7 +44,9 @@ def packed_contraction(band: Band, options: Options) -> PackedContraction | None
         own = _register_tile(found.sum, options.processor, width)
         usual = _depth(found.sum, options.processor, own)
         depth = choose("contraction.depth", usual, (usual // 2, usual * 2))
-        tile = Tile(_MOST_ROWS, _columns(found.sum, options.processor, depth, own[1]), depth, own)
+        tile = Tile(
+            _MOST_ROWS // own[0] * own[0], _columns(found.sum, options.processor, depth, own[1]), depth, own
+        )
     return PackedContraction(
         found.core,
         found.update,
