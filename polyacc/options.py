@@ -24,6 +24,8 @@ class Options:
     ftz: bool = False
     #: The source's order, in one thread on the CPU. The arrays may then share memory.
     ordered: bool = False
+    #: Ordered code that assumes nothing of the call, and so has no guards.
+    general: bool = False
     #: Very small tiles, blocks and grids, so that tests meet every edge with small arrays.
     tiny_tiles: bool = False
     #: Values for choices that the compiler would otherwise make itself. None stands for the tuner's record.

@@ -66,6 +66,8 @@ def _compile(
 ) -> Variant:
     """With an `obstacle`, which ended a thorough attempt, this one keeps to the source's own loops."""
     witness = scope.witness
+    if options.general:
+        return _ordered(function, witness, "the function is compiled for any call")
     loops = _without_checks(function, same, scope)
     if options.ordered:
         return _ordered(loops.function, witness, "the function is compiled in order")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from polyacc.compiled import Variant
@@ -15,6 +15,11 @@ from polyacc.runtime.cuda import CudaError
 from polyacc.runtime.placement import Placement
 from polyacc.runtime.staging import TransferPlan, plan_transfers
 from polyacc.tuning.record import recorded_pins
+
+#: After so many variants for one set of argument types, only a call with much work gets another.
+MAX_RECOMPILES = 16
+#: About what one core gets through while a variant compiles.
+_OPERATIONS_WORTH_A_COMPILE = 1e9
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +50,11 @@ def choose(call: Call, finish: Callable[[Build], object], debug: bool) -> Route:
         options = call.options
         if options.pins is None:
             options = replace(options, pins=recorded_pins(call.function, call.values, options))
+        if _needs_one_compile_too_many(call, call.values, call.same, options):
+            reason = (
+                f"its calls keep breaking the assumptions of the {MAX_RECOMPILES} variants compiled so far"
+            )
+            return in_order(call, reason, is_general=True)
         build = call.signature.variants.select(call.values, call.same, options)
         if build.variant.serial_reason is None:
             finish(build)
@@ -60,11 +70,25 @@ def choose(call: Call, finish: Callable[[Build], object], debug: bool) -> Route:
     return in_order(call, build.variant.serial_reason, build.variant)
 
 
-def in_order(call: Call, reason: str | None, serial: Variant | None = None) -> Route:
+def in_order(
+    call: Call, reason: str | None, serial: Variant | None = None, is_general: bool = False
+) -> Route:
     placement = call.placement_on_host()
+    values = {**call.scalars, **placement.values}
     options = Options(target="cpu", exact=call.options.exact, ordered=True)
-    build = call.signature.variants.select({**call.scalars, **placement.values}, {}, options)
-    return _route(call, build, placement, reason, serial)
+    if is_general or _needs_one_compile_too_many(call, values, {}, options):
+        options = replace(options, general=True)
+    return _route(call, call.signature.variants.select(values, {}, options), placement, reason, serial)
+
+
+def _needs_one_compile_too_many(
+    call: Call, values: Values, same: Mapping[str, str], options: Options
+) -> bool:
+    signature = call.signature
+    return (
+        signature.variants.misses_after(MAX_RECOMPILES, values, same, options)
+        and signature.work.count(values).operations < _OPERATIONS_WORTH_A_COMPILE
+    )
 
 
 def _route(

@@ -88,6 +88,11 @@ class Variants:
             self._builds = (*self._builds, build)[-MAX_VARIANTS:]
             return build
 
+    def misses_after(self, count: int, values: Values, same: Mapping[str, str], options: Options) -> bool:
+        """Whether there are at least so many builds for these options, and none accepts the call."""
+        has_many = sum(build.options == options for build in self._builds) >= count
+        return has_many and self._find(values, same, options) is None
+
     def _obtain(self, values: Values, same: Mapping[str, str], options: Options) -> Build:
         shelf = Shelf(self._function, same, options)
         if found := shelf.find(values):

@@ -14,9 +14,9 @@ import pytest
 
 import polyacc
 from polyacc.codegen import llvm
-from polyacc.dispatch import calls, variants
+from polyacc.dispatch import calls, routing, variants
 from polyacc.runtime import native
-from tests.api.kernels import scale
+from tests.api.kernels import add_rows, scale
 
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
@@ -120,6 +120,22 @@ def test_a_call_keeps_no_argument_alive(target):
     reference = weakref.ref(out)
     del out
     assert reference() is None
+
+
+def test_calls_that_keep_failing_the_guards_share_general_code(monkeypatch, compiles):
+    monkeypatch.setattr(routing, "MAX_RECOMPILES", 1)
+    function, a = polyacc.jit(add_rows, target="cpu"), np.arange(64.0).reshape(8, 8)
+    function(a, a.copy())
+    with pytest.warns(polyacc.PerformanceWarning, match="keep breaking the assumptions"):
+        for view in (a.T, a[::-1, ::-1], a[:, ::2]):
+            assert function.verify(view, view.copy("K"))
+        with pytest.raises(IndexError):
+            function(a[:4], a.copy())
+    assert [options.general for options in compiles] == [False, True]
+    assert function.profile(a, a.copy()).fallback is None
+
+    monkeypatch.setattr(routing, "_OPERATIONS_WORTH_A_COMPILE", 10)
+    assert function.profile(a[1:].T, a[1:].T.copy()).fallback is None
 
 
 def test_code_that_is_dropped_from_a_full_cache_is_made_again(monkeypatch, compiles):
