@@ -103,8 +103,8 @@ def hint(loop: For, dependence: Dependence, found: Conflict, options: Options) -
     it, place = found.subject, found.first.place
     modes = {dependence.source.mode, dependence.sink.mode}
     if dependence.kind is Kind.REDUCTION:
-        where = " and so a GPU" if options.target == "cpu" else ""
-        return f"the updates of {it} could run in any order, but that takes atomics{where}"
+        means = "a copy of it for each task" if options.target == "cpu" else "atomics"
+        return f"the updates of {it} could run in any order, but that takes {means}"
     if options.exact and place.type.is_float and place in reduced_in(loop):
         return (
             f"{it} would be a parallel reduction without exact=True, which keeps the order of its roundings"

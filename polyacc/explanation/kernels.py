@@ -9,6 +9,7 @@ from polyacc.explanation.spelling import UserNames, spelled_coordinate
 from polyacc.ir import Assign, CopyAsync, Kernel, Load, LoadPack, Replay, StorePack, Update, source_name, walk
 from polyacc.model.accesses import Reference
 from polyacc.report import KernelReport
+from polyacc.schedule.cpu.bins import binned
 from polyacc.schedule.group import Axis, Group
 from polyacc.schedule.stencils import TimeTiles
 from polyacc.schedule.strategies.contraction.forms import PackedContraction
@@ -61,8 +62,8 @@ def describe_kernel(
         if node.band.totals:
             totals = ", ".join(updates_in_words(node.band.totals, names))
             notes.append(f"each thread keeps a partial result of {totals}")
-        if isinstance(node.mapping, Chunks) and node.mapping.bins:
-            bins = ", ".join(updates_in_words((each.reference for each in node.mapping.bins), names))
+        if isinstance(node.mapping, Chunks) and binned(node.band):
+            bins = ", ".join(updates_in_words(binned(node.band), names))
             notes.append(f"each task has bins of its own for {bins}, which are combined in a fixed order")
         elif node.band.column_sums:
             sums = ", ".join(updates_in_words(node.band.column_sums, names))

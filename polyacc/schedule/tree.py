@@ -12,7 +12,6 @@ from polyacc.ir import Array, Body, Expr, For, Load, Place
 from polyacc.model.accesses import Reference
 from polyacc.model.statements import Statement
 from polyacc.schedule.bands import Band
-from polyacc.schedule.cpu.bins import Bins
 from polyacc.schedule.cpu.nest import Nest
 from polyacc.schedule.group import Axis, Coordinate, Group
 from polyacc.schedule.stencils import TimeTiles
@@ -204,15 +203,16 @@ class Scan:
 
 @dataclass(frozen=True, eq=False)
 class Chunks:
-    """On the CPU: a task for each box of the band's points, which runs them one by one."""
+    """On the CPU: a task for each box of the band's points, which runs them one by one.
+
+    Each task has bins of its own for the band's atomics and column sums.
+    """
 
     nest: Nest
     #: For each axis, the shortest stretch that runs at full speed.
     widths: tuple[int, ...]
     #: How much of the last axis a task takes through the others at a time. None for all that it has.
     strip: Expr | None
-    #: For the band's atomics and column sums.
-    bins: tuple[Bins, ...]
 
 
 @dataclass(frozen=True, eq=False)

@@ -94,11 +94,6 @@ def test_a_loop_inside_a_serial_while_has_its_own_reason():
     assert "`s` is written at line 5 when i=0" in found["loops"][1]["reason"]
 
 
-def test_the_cpu_says_that_it_has_no_atomics():
-    (loop,) = explained("for i in range(50):", "    a[p[i]] += 1", target="cpu")["loops"]
-    assert "atomics" in loop["hint"]
-
-
 @pytest.mark.parametrize(("bounds", "reason"), [("p[i]", "read from an array"), ("i * i", "not affine")])
 def test_a_loop_inside_a_thread(bounds, reason):
     outer, inner = explained("for i in range(50):", f"    for j in range({bounds}):", "        a[i] /= 2")[

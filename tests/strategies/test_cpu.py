@@ -138,7 +138,8 @@ def test_a_scatter_add_has_private_bins_and_repeats():
 @may_stay_serial
 def test_a_few_updates_of_many_bins_stay_in_order():
     compiled, _ = checked(histogram, args := (integers(5, 30), floats(30), floats(100_000)))
-    assert fates(compiled, *args) == ["serial"]
+    (loop,) = facts(compiled, *args)["loops"]
+    assert loop["fate"] == "serial" and "a copy of it for each task" in loop["hint"]
 
 
 def test_two_buffers_are_tiled_in_diamonds_with_a_total():

@@ -5,11 +5,28 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from polyacc.ir import Allocate, Array, Assign, Body, Expr, For, Geometry, Load, Stmt, Update, Var, build
+from polyacc.ir import (
+    Allocate,
+    Array,
+    Assign,
+    Body,
+    Expr,
+    For,
+    Geometry,
+    Load,
+    Stmt,
+    Update,
+    Var,
+    build,
+    walk,
+)
 from polyacc.lower.launch import ONE, HostCode
 from polyacc.lower.site import Site
+from polyacc.model.accesses import Reference
 from polyacc.normalize.updates import identity
-from polyacc.schedule.cpu.bins import Bins
+from polyacc.schedule.bands import Band
+from polyacc.schedule.cpu.bins import binned, subscript_limits
+from polyacc.schedule.group import Group
 
 #: Blocks' bins lie this far apart, so that no two threads write to one cache line.
 _GAP_BYTES = 128
@@ -39,23 +56,25 @@ class _Copy:
 
 
 class PrivateBins:
-    def __init__(self, bins: Sequence[Bins], site: Site, host: HostCode) -> None:
+    def __init__(self, band: Band, site: Site, host: HostCode) -> None:
         self._site = site
         self._blocks = site.names.variable("blocks")
-        self._copies = [self._copy(each, host) for each in bins]
+        self._copies = [self._copy(band.group, each, host) for each in binned(band)]
         #: What stands for each update, by the identity of its node.
         self.updates: dict[int, Stmt] = {
             id(access.update): replace(access.update, target=copy.bin(BLOCK, copy.target.indices))
-            for each, copy in zip(bins, self._copies, strict=True)
-            for access in each.reference.accesses
+            for each, copy in zip(binned(band), self._copies, strict=True)
+            for access in each.accesses
             if access.update
         }
 
-    def _copy(self, bins: Bins, host: HostCode) -> _Copy:
-        update, site = bins.reference.update, self._site
-        assert update is not None and isinstance(update.target, Load)
+    def _copy(self, group: Group, reference: Reference, host: HostCode) -> _Copy:
+        update, site = reference.update, self._site
+        target = walk.rewrite(reference.accesses[0].place, site.homes.place)
+        assert update is not None and isinstance(target, Load)
         starts, extents = [], []
-        for limits, whole in zip(bins.limits, update.target.array.shape, strict=True):
+        for index, whole in zip(target.indices, target.array.shape, strict=True):
+            limits = subscript_limits(group, reference, index)
             low, stop = (
                 (site.value(limits[0]), build.add(site.value(limits[1]), 1)) if limits else (_ZERO, whole)
             )
@@ -66,7 +85,7 @@ class PrivateBins:
         type = update.value.type
         row = host.let("row", build.add(build.mul(*extents), _GAP_BYTES // type.size))
         array = build.dense_array(site.names.fresh("bins"), type, [self._blocks, row])
-        return _Copy(update, update.target, tuple(starts), tuple(extents), array)
+        return _Copy(update, target, tuple(starts), tuple(extents), array)
 
     @property
     def count(self) -> Expr:

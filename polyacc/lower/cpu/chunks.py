@@ -31,7 +31,7 @@ _BLOCK, _BLOCKS = Geometry("block", 0), Geometry("blocks", 0)
 def lower_chunks(node: Parallel, mapping: Chunks, site: Site, launcher: Launcher) -> Body:
     host = HostCode(site.names)
     totals = Totals(node.group, node.band.totals, (), site)
-    bins = PrivateBins(mapping.bins, site, host)
+    bins = PrivateBins(node.band, site, host)
     axes = node.band.axes
     wanted = _tasks(node.group, bins.count, site, launcher)
     sizes, counts = _cuts(host, wanted, [site.extent(axis) for axis in axes], mapping.widths)

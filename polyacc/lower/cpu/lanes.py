@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from polyacc.ir import (
@@ -26,6 +26,7 @@ from polyacc.ir import (
     Load,
     Names,
     Op,
+    Select,
     Stmt,
     Type,
     Update,
@@ -50,6 +51,10 @@ def side_by_side(outer: MarkedFor, private: Collection[Var], names: Names) -> Bo
         or not (loop.is_parallel or _is_one_loop(outer.body))
     ):
         return (outer,)
+    if loop.is_vector:
+        ahead: dict[Load, Var] = {}
+        outer = replace(outer, body=_with_reads_ahead(outer, ahead, names))
+        private = {*private, *ahead.values()}
     first, size = names.variable("first"), build.const(loop.lanes)
     count = build.minimum(build.sub(outer.stop, first), size) if loop.is_vector else size
     lanes = _Lanes(outer, first, count, names)
@@ -68,6 +73,41 @@ def side_by_side(outer: MarkedFor, private: Collection[Var], names: Names) -> Bo
         For(first, outer.start, rest, size, strip, keep_rolled=True),
         replace(outer, start=rest, keep_rolled=True),
     )
+
+
+def _with_reads_ahead(outer: For, ahead: dict[Load, Var], names: Names) -> Body:
+    """What a lane would read again and again goes to a variable, and so to an array that is contiguous."""
+    written = walk.written_by(outer.body)
+
+    def rule(stmt: Stmt) -> Body:
+        if not isinstance(stmt, For) or stmt.step != ONE or walk.has_loop(stmt.body):
+            return (stmt,)
+        if outer.counter in walk.variables(*walk.inputs(stmt)):
+            return (stmt,)
+        certain = (load for each in stmt.body for expr in walk.inputs(each) for load in _certain_loads(expr))
+        steady = {
+            load: ahead.setdefault(load, names.variable(load.array.name, load.type))
+            for load in certain
+            if outer.counter in walk.variables(load)
+            and not walk.can_fault(load)
+            and _reads([load]).isdisjoint({stmt.counter, *written})
+        }
+        reads = tuple(Assign(variable, load) for load, variable in steady.items())
+        loop = replace(stmt, body=walk.replace_expressions(stmt.body, steady))
+        return (If(build.apply(Op.LT, stmt.start, stmt.stop), (*reads, loop)),) if steady else (stmt,)
+
+    return walk.rewrite_statements(outer.body, rule)
+
+
+def _certain_loads(expr: Expr) -> Iterator[Load]:
+    if isinstance(expr, Load):
+        yield expr
+    for operand in (expr.condition,) if isinstance(expr, Select) else walk.operands(expr):
+        yield from _certain_loads(operand)
+
+
+def _reads(roots: Iterable[Expr]) -> set[Var | Array]:
+    return {walk.storage(part) for part in walk.subexpressions(*roots) if isinstance(part, Var | Load)}
 
 
 def _is_one_loop(body: Body) -> bool:
@@ -96,8 +136,7 @@ class _Lanes:
         if not isinstance(stmt, For | If) or not walk.has_loop([stmt]):
             return False
         header = walk.inputs(stmt)
-        read = {walk.storage(part) for part in walk.subexpressions(*header) if isinstance(part, Var | Load)}
-        if not self._changing.isdisjoint(read) or walk.can_fault(*header):
+        if not self._changing.isdisjoint(_reads(header)) or walk.can_fault(*header):
             return False
         return not self._differs(stmt) or isinstance(stmt, If) or stmt.step == ONE
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import islpy as isl
 
 from polyacc.ir import Expr, Load, Op, build, source_name, walk
@@ -20,41 +18,36 @@ BIN_COST = 16
 _FEW_BINS = 1 << 14
 
 
-@dataclass(frozen=True, eq=False)
-class Bins:
-    reference: Reference
-    #: The least and greatest subscript on each axis of the array. None where the data decides.
-    limits: tuple[tuple[isl.PwAff, isl.PwAff] | None, ...]
-
-
-def bins_for(band: Band) -> tuple[Bins, ...] | None:
-    """None if some update cannot have any, or if they would be many beside the work."""
+def affords_bins(band: Band) -> bool:
+    """Whether all its scatters and column sums can have bins, which are few beside the work."""
     group, witness = band.group, band.group.region.scope.witness
-    found, counts = [], []
-    for reference in (*band.atomics, *band.column_sums):
-        update = reference.update
-        if update is None or update.flipped or not isinstance(target := update.target, Load):
-            return None
-        if reference.copies:
-            return None
-        limits = tuple(_limits(group, reference, index) for index in target.indices)
-        extents = (
-            static_extent(group.region.scope, *pair) if pair else whole
-            for pair, whole in zip(limits, target.array.shape, strict=True)
-        )
-        found.append(Bins(reference, limits))
-        counts.append(build.mul(*extents))
-    if not found:
-        return ()
+    references = binned(band)
+    if not references or any(each.update is None or each.update.flipped for each in references):
+        return not references
+    counts = [_most_bins(group, reference) for reference in references]
     affordable = build.maximum(build.apply(Op.TRUNC_DIV, most_work(group), BIN_COST), _FEW_BINS)
     are_few = build.apply(Op.LE, build.add(*counts), affordable)
-    reason = (
-        f"a copy of `{source_name(found[0].reference.storage.name)}` for each task is small beside the work"
-    )
-    return tuple(found) if witness.is_static(are_few) and witness.assume(are_few, reason) else None
+    reason = f"a copy of `{source_name(references[0].storage.name)}` for each task is small beside the work"
+    return witness.is_static(are_few) and witness.assume(are_few, reason)
 
 
-def _limits(group: Group, reference: Reference, index: Expr) -> tuple[isl.PwAff, isl.PwAff] | None:
+def binned(band: Band) -> tuple[Reference, ...]:
+    return (*band.atomics, *band.column_sums)
+
+
+def _most_bins(group: Group, reference: Reference) -> Expr:
+    """The copies of a private value count as further axes."""
+    place = reference.accesses[0].place
+    axes = list(zip(place.indices, place.array.shape, strict=True)) if isinstance(place, Load) else []
+    extents = []
+    for index, whole in (*((counter, counter) for counter in reference.copies), *axes):
+        limits = subscript_limits(group, reference, index)
+        extents.append(static_extent(group.region.scope, *limits) if limits else whole)
+    return build.mul(*extents)
+
+
+def subscript_limits(group: Group, reference: Reference, index: Expr) -> tuple[isl.PwAff, isl.PwAff] | None:
+    """Its least and greatest value. None where the data decides."""
     statement = reference.statement
     renew_budget()
     subscript = None if walk.can_fault(index) else on_instances(statement, index)

@@ -10,7 +10,7 @@ from polyacc.model.statements import Statement
 from polyacc.options import Options
 from polyacc.schedule.bands import Band
 from polyacc.schedule.cpu import costs
-from polyacc.schedule.cpu.bins import bins_for
+from polyacc.schedule.cpu.bins import affords_bins
 from polyacc.schedule.cpu.nest import Loop, Nest, loops_around
 from polyacc.schedule.cpu.ordering import innermost, is_long, order_loops
 from polyacc.schedule.group import Axis, coefficients, crosses
@@ -29,8 +29,7 @@ def map_to_chunks(band: Band, options: Options) -> Parallel | None:
     leading = _leading_axes(band)
     long = [axis for axis in leading if is_long(axis)]
     band = replace(band, axes=tuple(long[:_MOST_CUT_AXES] or leading[:1]))
-    bins = bins_for(band)
-    if bins is None:
+    if not affords_bins(band):
         return None
     nest = order_loops(band.group, leading, options)
     statement = band.group.deepest[0]
@@ -41,7 +40,7 @@ def map_to_chunks(band: Band, options: Options) -> Parallel | None:
         widths[-2] = max(widths[-2], _ROWS_AROUND_STRIP)
     if options.tiny_tiles:
         widths, strip = [loops[axis].lanes for axis in band.axes], strip and build.const(2)
-    return Parallel(band, Chunks(nest, tuple(widths), strip, bins))
+    return Parallel(band, Chunks(nest, tuple(widths), strip))
 
 
 def _leading_axes(band: Band) -> list[Axis]:
@@ -75,12 +74,11 @@ def _strip(band: Band, loops: Sequence[Loop], options: Options) -> Expr | None:
     witness, processor = band.group.region.scope.witness, options.processor
     moving = [element for element in costs.elements(statement) if costs.moves(element, along)]
     if not deeper:
-        is_transposed = any(
-            costs.is_strided(statement, element, along) and not costs.is_strided(statement, element, across)
-            for element in moving
+        if not costs.transposes(statement, along, across):
+            return None
+        return build.const(
+            witness.choose("strip", processor.l1_bytes // processor.line_bytes // 2, (32, 64, 1024))
         )
-        default = processor.l1_bytes // processor.line_bytes // 16
-        return build.const(witness.choose("strip", default, (16, 64, 256))) if is_transposed else None
     sizes = []
     for element in moving:
         swept = [

@@ -36,25 +36,48 @@ def is_strided(statement: Statement, element: Load, step: Step) -> bool:
     return moves(element, step) and byte_step(statement, element, step) > 2 * element.type.size
 
 
-def scattering(statement: Statement, step: Step) -> int:
-    """How many accesses leave their cache line at each step. Writes count double."""
-    touched = (*elements(statement), *written_elements(statement))
-    return sum(is_strided(statement, element, step) for element in touched)
+def transposes(statement: Statement, along: Step, across: Step) -> bool:
+    """Whether some element that leaves its cache line with one step stays in it with the other."""
+    return any(
+        is_strided(statement, element, along)
+        and moves(element, across)
+        and not is_strided(statement, element, across)
+        for element in elements(statement)
+    )
+
+
+def scattering(statement: Statement, step: Step, within: Step | None = None) -> int:
+    """How many accesses leave their cache line at each step. Writes count double.
+
+    With the step of a loop around, what is only read and does not move in that loop is read ahead of it.
+    """
+    written = written_elements(statement)
+    touched = (
+        each for each in elements(statement) if within is None or each in written or moves(each, within)
+    )
+    return sum(is_strided(statement, element, step) for element in (*touched, *written))
 
 
 def operations(statement: Statement) -> int:
     """Roughly how many instructions an instance takes, leaving out those for addresses."""
 
-    def of(expr: Expr) -> int:
-        if isinstance(expr, Load):
-            return 1
-        own = int(isinstance(expr, Apply))
-        if isinstance(expr, Call) or (isinstance(expr, Apply) and expr.op is Op.DIV):
-            own = _CALL if isinstance(expr, Call) else _DIVISION
-        return own + sum(map(of, walk.operands(expr)))
-
-    once = 1 + sum(of(expr) for stmt in walk.statements(statement.body) for expr in walk.inputs(stmt))
+    pending = [expr for stmt in walk.statements(statement.body) for expr in walk.inputs(stmt)]
+    seen: set[Expr] = set()
+    while pending:
+        if (expr := pending.pop()) not in seen:
+            seen.add(expr)
+            pending += () if isinstance(expr, Load) else walk.operands(expr)
+    once = 1 + sum(map(_cost, seen))
     return once * (_UNKNOWN_TRIPS if walk.has_loop(statement.body) else 1)
+
+
+def _cost(expr: Expr) -> int:
+    match expr:
+        case Apply(Op.DIV) | Call("sqrt"):
+            return _DIVISION
+        case Call():
+            return _CALL
+    return int(isinstance(expr, Apply | Load))
 
 
 def most_trips(group: Group, statement: Statement, depth: int) -> Expr:

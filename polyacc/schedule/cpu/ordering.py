@@ -32,10 +32,10 @@ from polyacc.schedule.strides import direction
 _SHORT = 8
 #: More operations than this keep a core busy without other rows beside them.
 _SMALL_BODY = 64
-_ROWS = 4
+_ROWS, _MANY_ROWS = 4, 8
 _SKEWS = (0, 1, 2, 3)
-#: Where the inner loops' bounds differ from lane to lane, what the lanes do not share is not vectorised.
-_RAGGED_LANES = 32
+#: For lanes that each keep cache lines of their own, or that share only a part of their inner loops.
+_FEW_LANES = 32
 
 
 def order_loops(group: Group, leading: Sequence[Axis], options: Options) -> Nest:
@@ -165,39 +165,41 @@ class _Orderer:
     def _as_lanes(self, loop: Loop, heavy: Sequence[Statement], level: Pairs) -> Loop | None:
         """A parallel loop, moved inside the loops in its body if that pays."""
         inner = {s: found for s in heavy if (found := innermost(loop.body, s))}
-        here = sum(costs.scattering(s, loop.steps[s]) for s in inner)
-        there = sum(costs.scattering(s, each.steps[s]) for s, each in inner.items())
-        is_plain = all(each.is_vector and not each.sums for each in inner.values())
-        if (here < there or (here == 0 and not is_plain)) and _stay_in_place(loop, loop.sums):
-            return replace(loop, is_vector=True, lanes=self._vector_lanes(loop, heavy))
+        steps = [(s, loop.steps[s], each.steps[s]) for s, each in inner.items()]
+        here = sum(costs.scattering(s, own, within=other) for s, own, other in steps)
+        there = sum(costs.scattering(s, other) for s, _, other in steps)
+        transposes = any(costs.transposes(s, other, own) for s, own, other in steps)
+        are_vectors = all(each.is_vector for each in inner.values())
+        have_sums = any(each.sums for each in inner.values())
+        is_better = here < there or (here == 0 and (have_sums or not are_vectors))
+        if is_better and _stay_in_place(loop, loop.sums):
+            is_narrow = here > 0 or any(_has_ragged_bounds(loop, statement) for statement in heavy)
+            return replace(loop, is_vector=True, lanes=self._lanes(heavy, is_narrow))
         if not _is_small_pair(loop, heavy):
             return None
         shares = any(
-            costs.moves(element, each.steps[s]) and not costs.moves(element, loop.steps[s])
-            for s, each in inner.items()
+            costs.moves(element, other) and not costs.moves(element, own)
+            for s, own, other in steps
             for element in costs.elements(s)
         )
         waits = any(_has_float_chain(each, level) for each in inner.values())
-        if waits or (shares and (loop.sums or not is_plain) and all(e.is_vector for e in inner.values())):
-            return replace(loop, lanes=rows) if (rows := self._rows()) > 1 else None
+        if transposes or waits or (shares and are_vectors and (loop.sums or have_sums)):
+            rows = self._rows(_MANY_ROWS if transposes else _ROWS)
+            return replace(loop, lanes=rows) if rows > 1 else None
         return None
 
-    def _vector_lanes(self, loop: Loop, heavy: Sequence[Statement]) -> int:
+    def _lanes(self, heavy: Sequence[Statement], is_narrow: bool) -> int:
         """So many that a few rows of them stay in the first cache."""
-        if self.options.tiny_tiles:
-            return 3
-        for statement in heavy:
-            moved = {counter for inner in loops_in(loop.body) for counter in inner.steps.get(statement, ())}
-            bounds = (b for each in statement.loops if each.counter in moved for b in (each.start, each.stop))
-            if any(costs.moves(bound, loop.steps[statement]) for bound in bounds):
-                return _RAGGED_LANES
         size = max((element.type.size for s in heavy for element in costs.elements(s)), default=8)
-        default = self.options.processor.l1_bytes // 16 // size
-        return self.group.region.scope.witness.choose("lanes", default, (32, 128, 1024))
+        many = self.options.processor.l1_bytes // 16 // size
+        return self._choose("lanes", _FEW_LANES if is_narrow else many, (32, 128, 1024), tiny=3)
 
-    def _rows(self) -> int:
-        default = 2 if self.options.tiny_tiles else _ROWS
-        return self.group.region.scope.witness.choose("rows", default, (1, 2, 4, 8))
+    def _rows(self, default: int) -> int:
+        return self._choose("rows", default, (1, 2, 4, 8), tiny=2)
+
+    def _choose(self, name: str, default: int, candidates: Iterable[int], tiny: int) -> int:
+        witness = self.group.region.scope.witness
+        return witness.choose(name, tiny if self.options.tiny_tiles else default, candidates)
 
     def _skewed_rows(self, loop: Loop, pairs: Pairs, heavy: Sequence[Statement]) -> Loop | None:
         """Rows that wait for each other still run side by side, if each keeps behind the one before."""
@@ -206,7 +208,7 @@ class _Orderer:
             return None
         if any(loops_in(inner.body)) or _has_private_values(pairs):
             return None
-        if not _has_float_chain(inner, _crossing(loop, pairs).level) or (rows := self._rows()) == 1:
+        if not _has_float_chain(inner, _crossing(loop, pairs).level) or (rows := self._rows(_MANY_ROWS)) == 1:
             return None
         for skew in _SKEWS:
             coordinate = combination([(number(1), inner.coordinate), (number(skew), loop.coordinate)])
@@ -279,6 +281,12 @@ def _counter_depth(coordinate: Coordinate, statement: Statement) -> int | None:
     """The depth of the one counter that the coordinate names."""
     named = [depth for depth, factor in enumerate(coefficients(coordinate, statement)) if factor]
     return named[0] if len(named) == 1 else None
+
+
+def _has_ragged_bounds(loop: Loop, statement: Statement) -> bool:
+    moved = {counter for inner in loops_in(loop.body) for counter in inner.steps.get(statement, ())}
+    bounds = (bound for each in statement.loops if each.counter in moved for bound in (each.start, each.stop))
+    return any(costs.moves(bound, loop.steps[statement]) for bound in bounds)
 
 
 def _is_small_pair(loop: Loop, heavy: Sequence[Statement]) -> bool:
