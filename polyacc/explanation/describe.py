@@ -8,7 +8,7 @@ from dataclasses import replace
 from polyacc.explanation.fates import Fates, serial_loop
 from polyacc.explanation.kernels import describe_kernel, updates_in_words
 from polyacc.explanation.spelling import UserNames
-from polyacc.explanation.statements import nested, source_statements
+from polyacc.explanation.statements import nested, source_statements, temporaries
 from polyacc.ir import For, Function, While, walk
 from polyacc.lower import Lowered
 from polyacc.lower.graphs import replayed_kernels
@@ -76,8 +76,17 @@ def _source_loops(function: Function, reason: str) -> Iterator[LoopReport]:
 def _in_source_order(found: list[LoopReport], source: Function) -> tuple[LoopReport, ...]:
     """Adds the loops of which nothing is left."""
     loops: list[LoopReport] = []
+    fused = {
+        stmt.position: {reader.position.line for reader, _ in readers}
+        for stmt, _, readers in temporaries(source)
+    }
     for loop in _distinct(_source_loops(source, _REMOVED)):
         fates = [each for each in found if (each.position, each.depth) == (loop.position, loop.depth)]
+        if not fates and (lines := fused.get(loop.position)):
+            if lines == {loop.position.line}:
+                continue
+            users = ", ".join(map(str, sorted(lines)))
+            loop = replace(loop, reason=f"its values are computed where they are used, at line {users}")
         loops += fates or [replace(loop, fate="removed")]
     return _distinct(loops)
 
@@ -86,7 +95,9 @@ def _distinct(loops: Iterable[LoopReport]) -> tuple[LoopReport, ...]:
     """A loop is repeated where a helper is called twice, or where buffers are swapped."""
     first: dict[object, LoopReport] = {}
     for loop in loops:
-        first.setdefault((loop.position, loop.depth, loop.fate), loop)
+        key = loop.position, loop.depth, loop.fate
+        if key not in first or (loop.conflict and not first[key].conflict):  # a peeled iteration has none
+            first[key] = loop
     return tuple(first.values())
 
 

@@ -16,6 +16,7 @@ from polyacc.frontend.python.kinds import BOOL
 from polyacc.frontend.python.liveness import assigned_in, read_in
 from polyacc.frontend.python.powers import is_natural
 from polyacc.frontend.python.values import (
+    INVALID,
     UNBOUND,
     MaybeBound,
     Mixed,
@@ -24,7 +25,7 @@ from polyacc.frontend.python.values import (
     Site,
     Value,
 )
-from polyacc.frontend.python.variables import meet, narrowed, new_selector, selectors_in, switch
+from polyacc.frontend.python.variables import leaves, meet, narrowed, new_selector, selectors_in, switch
 from polyacc.ir import Block, Body, Const, Exit, Expr, For, If, Stmt, Var, While, build
 
 _MAX_PASSES = 64
@@ -147,7 +148,9 @@ def _settle(
     head, homes = entry.bindings, Homes(cx, site, stmt, carried)
     reported, returned = len(cx.diagnostics), len(frame.returns.edges)
     for _ in range(_MAX_PASSES):
-        del cx.diagnostics[reported:], frame.returns.edges[returned:]
+        del frame.returns.edges[returned:]
+        if INVALID not in leaves(tuple(head.values())):  # what is spoilt already is not refused again
+            del cx.diagnostics[reported:]
         loop = Loop(cx.target("break"), cx.target("continue"), carried)
         with cx.branch(head):
             new_pass()
