@@ -102,7 +102,7 @@ def test_a_transposed_copy_goes_in_strips():
                 B[j, i] = A[i, j]
 
     _, notes = checked(transpose, (floats(70, 9), floats(9, 70)), _tiny_tiles=False)
-    assert "loops over j, i" in notes and "i goes in strips" in notes
+    assert "loops over j (8 at a time), i" in notes and "i goes in strips" in notes
 
 
 def test_an_exact_product_keeps_its_order_in_strips_that_fit_the_cache():
@@ -145,7 +145,7 @@ def test_a_few_updates_of_many_bins_stay_in_order():
 def test_two_buffers_are_tiled_in_diamonds_with_a_total():
     def jacobi(steps, A, B):
         change = 0.0
-        for t in range(steps):
+        for _t in range(steps):
             for i in range(1, A.shape[0] - 1):
                 for j in range(1, A.shape[1] - 1):
                     B[i, j] = 0.25 * (A[i - 1, j] + A[i + 1, j] + A[i, j - 1] + A[i, j + 1])
@@ -157,7 +157,7 @@ def test_two_buffers_are_tiled_in_diamonds_with_a_total():
 
     calls = [(steps, floats(m, n), floats(m, n)) for steps, m, n in [(7, 14, 13), (1, 3, 20), (20, 4, 3)]]
     compiled, notes = checked(jacobi, *calls)
-    assert "each diagonal of 2*t - i, 2*t + i" in notes
+    assert "each diagonal of 2*_t - i, 2*_t + i" in notes
     assert fates(compiled, *calls[0])[0] == "wavefront"
 
 
