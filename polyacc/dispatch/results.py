@@ -70,7 +70,7 @@ def _assemble(form: ReturnForm, bound: BoundCall, results: Values, made: dict[Re
         case tuple():
             return tuple(_assemble(part, bound, results, made) for part in form)
         case ReturnedView(array) if form not in made:
-            made[form] = _view(bound.arrays[array], form, results)
+            made[form] = _view(_assemble(Named(array), bound, results, made), form, results)
         case Made(maker, parts) if form not in made:
             made[form] = bound.objects[maker](*_assemble(parts, bound, results, made))
     return made[form]

@@ -115,21 +115,31 @@ def _ending(error: Exception | None) -> str:
 
 
 def tolerance_for(values: Iterable[Any]) -> float:
-    dtypes: Iterable[Any] = (value.dtype for value in values if isinstance(value, np.ndarray | np.generic))
+    found = [item for value in values for item in _items_in(value)]
+    dtypes: Iterable[Any] = (value.dtype for value in found if isinstance(value, np.ndarray | np.generic))
     leaves = (dtype[name].base if name else dtype for dtype in dtypes for name in dtype.names or [""])
-    return _TOLERANCES[min([8, *(leaf.itemsize for leaf in leaves if _is_float(leaf))])]
+    sizes = (leaf.itemsize // (2 if leaf.kind == "c" else 1) for leaf in leaves if _is_float(leaf))
+    return _TOLERANCES[min([8, *sizes])]
+
+
+def _items_in(value: Any) -> list[Any]:
+    return [one for item in value for one in _items_in(item)] if isinstance(value, tuple | list) else [value]
 
 
 def _is_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind == "f" or dtype.name == "bfloat16"
+    return dtype.kind in "fc" or dtype.name == "bfloat16"
 
 
 def first_difference(label: str, got: Any, want: Any, tolerance: float) -> str | None:
     """Compares returned values or arrays. `tolerance` is relative to a float, or to a typical one."""
-    if any(value is None or isinstance(value, tuple) for value in (got, want)):
+    if got is want:
+        return None
+    if any(value is None or isinstance(value, tuple | list) for value in (got, want)):
         if type(got) is not type(want) or len(got or ()) != len(want or ()):
             return f"{label} is {got!r}, not {want!r}"
         parts = [(f"{label}[{at}]", mine, want[at]) for at, mine in enumerate(got or ())]
+    elif np.ndim(want) and np.asarray(got).dtype != want.dtype:
+        return f"{label} has elements of type {np.asarray(got).dtype}, not {want.dtype}"
     elif names := np.asarray(want).dtype.names:
         parts = [(f"{label}[{name!r}]", got[name], want[name]) for name in names]
     else:
@@ -151,9 +161,11 @@ def _first_element(label: str, got: View, want: View, tolerance: float) -> str |
 
 def _close(got: View, want: View, tolerance: float) -> View:
     with np.errstate(all="ignore"):
-        got, want = got.astype(np.float64), want.astype(np.float64)
+        wide = np.complex128 if "c" in (got.dtype.kind, want.dtype.kind) else np.float64
+        got, want = got.astype(wide), want.astype(wide)
         # A sum that cancels to almost nothing keeps the rounding error of its terms.
         sizes = np.abs(want[np.isfinite(want) & (want != 0)])
         floor = tolerance * float(np.median(sizes)) if sizes.size else 0.0
         close = np.asarray(np.isclose(got, want, rtol=tolerance, atol=floor, equal_nan=True))
-    return close if tolerance else close & (np.isnan(want) | (np.signbit(got) == np.signbit(want)))
+    signs = (np.signbit(got.real) == np.signbit(want.real)) & (np.signbit(got.imag) == np.signbit(want.imag))
+    return close if tolerance else close & (np.isnan(want) | signs)

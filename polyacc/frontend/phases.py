@@ -12,10 +12,11 @@ array a loop touches. This pass moves the branches outwards, until each version 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from polyacc.ir import (
+    Allocate,
     Assign,
     Block,
     Body,
@@ -194,7 +195,7 @@ class _Specialiser:
         if rest is None:
             return None
         counter = self._names.variable(loop.counter.name)
-        once = walk.replace_expressions(first, {loop.counter: counter})
+        once = _renamed(first, {loop.counter: counter})
         both = (For(counter, start, second, loop.step, once, position=loop.position), *rest)
         return (
             Assign(start, loop.start, position=loop.position),
@@ -225,6 +226,20 @@ class _Specialiser:
             replace(loop, body=_chain(phases(iteration), versions, loop)),
             *after,
         )
+
+
+def _renamed(body: Body, new: Mapping[Var, Expr]) -> Body:
+    """The shapes of the arrays that it allocates follow too."""
+    allocated = (stmt.array for stmt in walk.statements(body) if isinstance(stmt, Allocate))
+    arrays = {
+        array: build.dense_array(
+            array.name, array.type, [build.substitute(extent, new) for extent in array.shape]
+        )
+        for array in allocated
+    }
+    return walk.rewrite_statements(
+        walk.replace_expressions(body, new), lambda stmt: [walk.replace_arrays(stmt, arrays)]
+    )
 
 
 def _outcomes(value: Expr) -> set[int]:

@@ -27,7 +27,7 @@ class Named:
 
 @dataclass(frozen=True, slots=True)
 class ReturnedView:
-    """A view of an array parameter. Its expressions are constants and result variables."""
+    """A view of the array that `Named(array)` gives. Its expressions are constants and result variables."""
 
     array: str
     #: The array's indices of the view's first element.

@@ -27,6 +27,7 @@ from polyacc.frontend.python.values import (
     Static,
     Structured,
     Value,
+    View,
     constant,
 )
 from polyacc.ir import Array, Type, Var
@@ -92,7 +93,7 @@ class Arguments:
         #: Each must give what it gave for this call.
         self.guards: list[tuple[Getter, object]] = []
         #: The objects that are bound in parts, but must be returned as themselves.
-        self.wholes: list[tuple[Value, str, Getter]] = []
+        self.wholes: dict[Value, tuple[str, Getter]] = {}
         self.values = {
             name: self._argument(name, operator.itemgetter(number), declared_type(function, name))
             for number, name in enumerate(names)
@@ -147,7 +148,7 @@ class Arguments:
         record = Record(
             name, cls, functools.partial(self._attribute, name, get), functools.partial(self._has, get)
         )
-        self.wholes.append((record, name, get))
+        self.wholes[record] = f"{name} itself", get
         return record
 
     def _array(self, name: str, get: Getter, array: Any) -> Value:
@@ -156,7 +157,8 @@ class Arguments:
             raise TypeError(f"argument `{name}` has elements of type {array.dtype}, which is not supported")
         value, parameters = found
         self.slots += [Slot(parameter, _then(get, part) if part else get) for parameter, part in parameters]
-        self.wholes.append((value, name, get))
+        if not isinstance(value, View):
+            self.wholes[value] = f"{name} itself", get
         return value
 
     def _attribute(self, owner: str, get_owner: Getter, name: str) -> Value | None:

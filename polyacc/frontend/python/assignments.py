@@ -6,18 +6,20 @@ import ast
 import functools
 from collections.abc import Sequence
 
-from polyacc.frontend.python import subscripts
 from polyacc.frontend.python.arrays import carried, elementwise, storage
+from polyacc.frontend.python.compound import access, pairs, records
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.expressions import binary, evaluate, evaluate_all, is_invalid
 from polyacc.frontend.python.liveness import assigned_in, read_in
 from polyacc.frontend.python.values import (
     INVALID,
     ArrayValue,
+    Complex,
     Lazy,
     Masked,
     Refusal,
     Site,
+    Structured,
     Value,
     View,
     describe,
@@ -90,12 +92,16 @@ def assign_to(cx: Context, target: ast.expr, value: Value) -> None:
             case ast.Subscript(owner, key):
                 value, *place = evaluate_all(cx, [owner, key], [value])
                 if not is_invalid(value, *place):
-                    subscripts.write(cx, site, place[0], place[1], value)
+                    access.write(cx, site, place[0], place[1], value)
+            case ast.Attribute(owner, name):
+                value, holder = evaluate_all(cx, [owner], [value])
+                if not is_invalid(value, holder):
+                    access.assign_attribute(cx, site, holder, name, value)
             case ast.Tuple(items) | ast.List(items):
                 for item, part in zip(items, _unpack(cx, site, value, items), strict=True):
                     assign_to(cx, item, part)
             case _:
-                raise Refusal("only names and array elements can be assigned")
+                raise Refusal("this cannot be assigned")
     except Refusal as refusal:
         cx.report(target, refusal)
         cx.bindings.update(dict.fromkeys(assigned_in(target), INVALID))
@@ -105,7 +111,7 @@ def _unpack(cx: Context, site: Site, value: Value, targets: Sequence[ast.expr]) 
     count = len(targets)
     if any(isinstance(target, ast.Starred) for target in targets):
         raise Refusal("`*` here is not supported", "name each item")
-    if isinstance(value, Lazy | Masked):
+    if isinstance(value, Lazy | Masked | Complex):
         value = settle(cx, site, value)
     match value:
         case _ if value is INVALID:
@@ -114,13 +120,20 @@ def _unpack(cx: Context, site: Site, value: Value, targets: Sequence[ast.expr]) 
             return value
         case tuple():
             raise Refusal(f"{len(value)} values cannot be unpacked into {count} targets")
-        case View(_, _, (axis, *_)):
+        case Structured(_, 0, fields):
+            return _unpack(
+                cx,
+                site,
+                settle(
+                    cx, site, tuple(access.read(cx, site, value, integer(at)) for at in range(len(fields)))
+                ),
+                targets,
+            )
+        case View(_, _, (axis, *_)) | Complex(View(_, _, (axis, *_))):
             cx.check(
                 site, build.apply(Op.EQ, axis.extent, count), ValueError, f"expected {count} values to unpack"
             )
-            return tuple(
-                settle(cx, site, subscripts.read(cx, site, value, integer(at))) for at in range(count)
-            )
+            return tuple(settle(cx, site, access.read(cx, site, value, integer(at))) for at in range(count))
     raise Refusal(f"{describe(value)} cannot be unpacked")
 
 
@@ -130,16 +143,18 @@ def augmented(cx: Context, stmt: ast.AugAssign) -> None:
         cx.accumulations.add(stmt)
     if isinstance(target, ast.Subscript):
         owner, key = evaluate_all(cx, [target.value, target.slice])
-        old = INVALID if is_invalid(owner, key) else subscripts.read(cx, site, owner, key)
+        old = INVALID if is_invalid(owner, key) else access.read(cx, site, owner, key)
         owner, key, old, change = evaluate_all(cx, [stmt.value], [owner, key, old])
         new = _updated(cx, stmt, old, change)
         if not is_invalid(new):
-            subscripts.write(cx, site, owner, key, new)
+            access.write(cx, site, owner, key, new)
         return
     old, change = evaluate_all(cx, [target, stmt.value])
     new = _updated(cx, stmt, old, change)
     if isinstance(old, View) and not is_invalid(new):
         storage.store(cx, site, old, new)
+    elif pairs.is_complex_array(old) and not is_invalid(new):
+        records.store(cx, site, old, new)
     else:
         assign_to(cx, target, new)
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from polyacc.frontend.python import arithmetic, branches, elements, functions, inlining, instances
+from polyacc.frontend.python import arithmetic, branches, elements, functions, inlining, instances, vectorized
 from polyacc.frontend.python.arrays import storage, table
+from polyacc.frontend.python.compound import functions as compound
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.kinds import quietly
 from polyacc.frontend.python.values import (
@@ -31,7 +32,6 @@ from polyacc.ir import Op
 _HINTS = {
     **dict.fromkeys(("range", "reversed", "enumerate", "zip", "ndindex"), "use it directly in a `for`"),
     "print": "store the values in an array and print them after the call",
-    "complex": "keep the real and imaginary parts apart",
 }
 
 
@@ -51,6 +51,8 @@ def require_supported(cx: Context, callee: Value, spelling: str) -> None:
         or _special(thing)
         or inlining.user_function(cx, thing)
         or elements.is_named_tuple(thing)
+        or elements.is_vectorized(thing)
+        or compound.is_known(thing)
     ):
         hint = _HINTS.get(
             spelling.rpartition(".")[2], "call it before the function, or write it as a plain Python helper"
@@ -76,6 +78,10 @@ def call(
         return inlining.inline(cx, site, helper, arguments, keywords)
     if elements.is_named_tuple(callee.value):
         return instances.construct(cx, callee.value, arguments, dict(keywords))
+    if elements.is_vectorized(callee.value) and not keywords:
+        return vectorized.call(cx, site, callee.value, arguments)
+    if (result := compound.call(cx, site, callee.value, spelling, arguments, keywords)) is not None:
+        return result
     if handler := table.handler_for(callee.value, arguments, keywords):
         return table.call(cx, site, handler, spelling, arguments, keywords)
     if keywords:

@@ -45,12 +45,12 @@ def is_from_numba(thing: object) -> bool:
 
 
 def is_compiled(thing: object) -> bool:
-    """Whether it is a Python function under a decorator of polyacc's, Numba's or `np.vectorize`."""
+    """Whether it is a Python function under a decorator of polyacc's or Numba's."""
     return hasattr(thing, "py_func") or is_vectorized(thing)
 
 
 def is_vectorized(thing: object) -> bool:
-    return isinstance(thing, np.vectorize) or (is_from_numba(thing) and type(thing).__name__ == "DUFunc")
+    return is_from_numba(thing) and type(thing).__name__ == "DUFunc"
 
 
 def array_of(

@@ -18,10 +18,11 @@ from polyacc.frontend.python import (
     inlining,
     instances,
     objects,
-    subscripts,
     views,
 )
 from polyacc.frontend.python.arrays import elementwise, products
+from polyacc.frontend.python.compound import access
+from polyacc.frontend.python.compound import functions as compound
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.conversions import as_index, truth
 from polyacc.frontend.python.mixed import Use
@@ -44,7 +45,6 @@ from polyacc.frontend.python.values import (
     Value,
     as_number,
     boolean,
-    constant,
     describe,
     known,
     map_leaves,
@@ -155,6 +155,8 @@ def _truth(cx: Context, site: Site, value: Value) -> Expr:
         case tuple():
             discard(cx, site, value)
             return boolean(bool(value)).expr
+        case Complex(real, imag):
+            return build.any_of(truth(as_number(part)) for part in (real, imag))
         case _ if value is INVALID:
             return cx.names.variable("unknown", Type.BOOL)
     return truth(as_number(value))
@@ -162,10 +164,8 @@ def _truth(cx: Context, site: Site, value: Value) -> Expr:
 
 def _evaluate(cx: Context, site: Site, node: ast.expr) -> Value:
     match node:
-        case ast.Constant(complex()):
-            raise Refusal("complex numbers are not supported", "keep the real and imaginary parts apart")
         case ast.Constant(thing):
-            return constant(thing) or Static(thing)
+            return objects.adopt(cx, thing, "constant")
         case ast.Name(name):
             return _read(cx, site, name)
         case ast.Tuple(items):
@@ -182,7 +182,7 @@ def _evaluate(cx: Context, site: Site, node: ast.expr) -> Value:
             return branches.for_each_option(cx, site, value, lambda one: _attribute(cx, site, one, name))
         case ast.Subscript(owner, key):
             values = evaluate_all(cx, [owner, key])
-            return INVALID if is_invalid(*values) else subscripts.read(cx, site, *values)
+            return INVALID if is_invalid(*values) else access.read(cx, site, *values)
         case ast.Slice():
             return _slice(cx, site, node)
         case ast.BinOp():
@@ -195,6 +195,8 @@ def _evaluate(cx: Context, site: Site, node: ast.expr) -> Value:
                 return INVALID
             if isinstance(op, ast.UAdd):
                 return calls.call(cx, site, Static(operator.pos), "+", [value], {})
+            if isinstance(value, Complex):
+                return compound.operate(cx, site, arithmetic.OPERATORS[type(op)][1], value)
             return elementwise.operate(cx, site, arithmetic.OPERATORS[type(op)][0], _operand(value))
         case ast.BoolOp(op, operands):
             return functools.reduce(
@@ -233,8 +235,10 @@ def closure(cx: Context, site: Site, node: ast.FunctionDef | ast.Lambda) -> Valu
 
 
 def _attribute(cx: Context, site: Site, owner: Value, name: str) -> Value:
-    found = instances.attribute(cx, site, owner, name)
-    return objects.attribute(cx, site, owner, name) if found is None else found
+    for read in (instances.attribute, access.attribute):
+        if (found := read(cx, site, owner, name)) is not None:
+            return found
+    return objects.attribute(cx, site, owner, name)
 
 
 def _read(cx: Context, site: Site, name: str) -> Value:
@@ -279,6 +283,13 @@ def binary(cx: Context, node: ast.BinOp | ast.AugAssign, left: Value, right: Val
             return INVALID
         if (joined := _joined(cx, site, node, left, right)) is not None:
             return joined
+        if compound.has_compound([left, right]):
+            function = (
+                operator.matmul
+                if isinstance(node.op, ast.MatMult)
+                else arithmetic.OPERATORS[type(node.op)][1]
+            )
+            return _bounded(cx, site, compound.operate(cx, site, function, left, right))
         if isinstance(node.op, ast.MatMult):
             return products.matmul(cx, site, left, right)
         op = arithmetic.OPERATORS[type(node.op)][0]
@@ -300,7 +311,7 @@ def _joined(
     cx: Context, site: Site, node: ast.BinOp | ast.AugAssign, left: Value, right: Value
 ) -> Value | None:
     """`+` and `*` of tuples and lists."""
-    if not isinstance(left, tuple):
+    if not isinstance(left, tuple) or isinstance(right, Complex):
         return None
     is_list = getattr(left, "maker", None) is list
     if is_list and isinstance(node, ast.AugAssign):
@@ -358,6 +369,8 @@ def _compare(cx: Context, site: Site, op: ast.cmpop, left: Value, right: Value) 
         if isinstance(found.expr, Const):
             discard(cx, site, left)
         return found if isinstance(op, ast.In) else arithmetic.logical_not(found)
+    if isinstance(left, Complex) or isinstance(right, Complex):
+        return compound.operate(cx, site, arithmetic.OPERATORS[type(op)][1], left, right)
     if elementwise.has_array([left, right]):
         return elementwise.operate(cx, site, arithmetic.OPERATORS[type(op)][0], left, right)
     if isinstance(op, ast.Eq | ast.NotEq) and any(isinstance(side, Static | tuple) for side in (left, right)):

@@ -11,14 +11,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polyacc.frontend.python import branches, elements, views
+from polyacc.frontend.python.arrays import storage
 from polyacc.frontend.python.context import Context
-from polyacc.frontend.python.conversions import as_index
+from polyacc.frontend.python.conversions import as_index, convert
 from polyacc.frontend.python.expressions import evaluate, is_invalid, items_of
 from polyacc.frontend.python.powers import is_natural
 from polyacc.frontend.python.values import (
     INVALID,
     Complex,
     Refusal,
+    Scalar,
     Site,
     Static,
     Structured,
@@ -28,9 +30,10 @@ from polyacc.frontend.python.values import (
     describe,
     integer,
     known,
+    map_leaves,
 )
 from polyacc.frontend.python.variables import leaves, settle
-from polyacc.ir import Expr, Op, build
+from polyacc.ir import Expr, Load, Op, build
 
 Counters = Sequence[Expr]
 _Keywords = Mapping[str, ast.expr]
@@ -121,7 +124,7 @@ def _row(site: Site, array: Value, at: Expr, is_field: bool = False) -> Value:
     """The fields of a record stay views, since a record can be assigned through."""
     match array:
         case View():
-            return views.index(site, array, [at]) if is_field else views.item(site, array, at)
+            return views.moved(array, [at]) if is_field else views.item(site, array, at)
         case Complex(real, imag):
             return Complex(_row(site, real, at, is_field), _row(site, imag, at, is_field))
         case Structured(dtype, rank, fields):
@@ -270,7 +273,28 @@ def _snapshot(cx: Context, site: Site, node: ast.expr) -> Iteration:
     """For what takes all the items before it gives the first."""
     iteration = _from_zero(cx, site, iteration_of(cx, node))
     check_ends_evenly(cx, site, iteration)
-    return replace(iteration, ends_evenly=build.TRUE)
+    sample: list[Value] = []
+    with cx.branch():
+        sample += leaves(iteration.item([views.ZERO] * len(iteration.levels)))
+    shape = tuple(level.trips for level in iteration.levels)
+    copies = {
+        number: storage.allocate(cx, site, "items", leaf.kind.type, shape)
+        for number, leaf in enumerate(sample)
+        if isinstance(leaf, Scalar) and isinstance(leaf.expr, Load) and leaf.expr.array.contents is None
+    }
+    for number, copy in copies.items():
+        with storage.loops(cx, site, shape) as at:
+            leaf = as_number(list(leaves(iteration.item(at)))[number])
+            storage.emit(cx, site, views.place(site, copy, at), convert(leaf, copy.type))
+
+    def item(counters: Counters) -> Value:
+        numbers = itertools.count()
+        return map_leaves(
+            iteration.item(counters),
+            lambda leaf: views.element(site, copy, counters) if (copy := copies.get(next(numbers))) else leaf,
+        )
+
+    return Iteration(iteration.levels, item)
 
 
 def _product(cx: Context, site: Site, nodes: Sequence[ast.expr], keywords: _Keywords) -> Iteration:

@@ -11,7 +11,7 @@ from polyacc.frontend.python import views
 from polyacc.frontend.python.arrays import shapes, storage, table
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.elements import is_array, is_named_tuple, parameters_for
-from polyacc.frontend.python.kinds import dtype_of, kind_of_class, kind_of_parts
+from polyacc.frontend.python.kinds import dtype_of, kind_of_parts
 from polyacc.frontend.python.surroundings import MISSING, unbound
 from polyacc.frontend.python.values import (
     ArrayValue,
@@ -20,9 +20,7 @@ from polyacc.frontend.python.values import (
     Items,
     Lazy,
     Masked,
-    Mixed,
     Refusal,
-    Scalar,
     Site,
     Static,
     Value,
@@ -32,15 +30,9 @@ from polyacc.frontend.python.values import (
     integer,
 )
 from polyacc.frontend.python.variables import discard
-from polyacc.ir import Type
 
 _LONGEST_SEQUENCE = 4096
 _DEEPEST_SEQUENCE = 8
-
-
-def element_type(dtype: np.dtype[Any]) -> Type | None:
-    kind = kind_of_class(dtype.type)
-    return kind.type if kind else None
 
 
 def adopt(cx: Context, thing: Any, name: str, depth: int = 0) -> Value:
@@ -83,8 +75,6 @@ def attribute(cx: Context, site: Site, owner: Value, name: str) -> Value:
             return _of_array(cx, site, owner, name)
         case Static(np.ufunc() as ufunc), _ if table.find(getattr(ufunc, name, None)):
             return Static(getattr(ufunc, name))  # a new object at each reading, so it cannot be watched
-        case Scalar() | Mixed(), "real":
-            return owner
         case Static(thing), _:
             found = cx.surroundings.attribute(thing, name)
             if found is MISSING:
@@ -95,8 +85,6 @@ def attribute(cx: Context, site: Site, owner: Value, name: str) -> Value:
 
 def _of_array(cx: Context, site: Site, array: ArrayValue, name: str) -> Value:
     match name:
-        case "real":
-            return array
         case "T":
             return views.transposed(storage.materialise(cx, site, array))
         case "shape" | "size" | "ndim":

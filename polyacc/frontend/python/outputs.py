@@ -16,6 +16,7 @@ from polyacc.ir import (
     For,
     Function,
     If,
+    Load,
     Names,
     Stmt,
     Subscript,
@@ -35,10 +36,13 @@ def allocated_in_loops(body: Body) -> set[Array]:
     return {stmt.array for loop in loops for stmt in walk.statements(loop.body) if isinstance(stmt, Allocate)}
 
 
-def with_output_parameters(function: Function, returned: Collection[Array], names: Names) -> Function:
-    """None of `returned` is allocated more than once in a call."""
+def with_output_parameters(
+    function: Function, returned: Collection[Array], halves: Mapping[Array, tuple[Array, int]], names: Names
+) -> Function:
+    """None of `returned` is allocated more than once in a call. `halves` are as in `Results`."""
     if not returned:
         return function
+    function = replace(function, body=_interleaved(function.body, halves))
     outputs = _Outputs(
         names, returned, walk.variables(*(e for array in function.arrays for e in array.shape))
     )
@@ -51,6 +55,22 @@ def with_output_parameters(function: Function, returned: Collection[Array], name
         outputs=arrays,
         sizes=sizes,
     )
+
+
+def _interleaved(body: Body, halves: Mapping[Array, tuple[Array, int]]) -> Body:
+    def allocation(stmt: Stmt) -> list[Stmt]:
+        if not (isinstance(stmt, Allocate) and stmt.array in halves):
+            return [stmt]
+        both = build.dense_array(stmt.array.name, stmt.array.type, (*stmt.array.shape, 2))
+        return [] if halves[stmt.array][1] else [replace(stmt, array=both)]
+
+    def element(expr: Expr) -> Expr:
+        if not (isinstance(expr, Load) and expr.array in halves):
+            return expr
+        both, half = halves[expr.array]
+        return Load(both, (*expr.indices, build.const(half)), expr.position)
+
+    return walk.rewrite_expressions(walk.rewrite_statements(body, allocation), element) if halves else body
 
 
 class _Outputs:

@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
+from dataclasses import replace
 from enum import Enum
 from typing import Any
 
 from polyacc.errors import Diagnostic
 from polyacc.frontend.python import views
 from polyacc.frontend.python.arrays import storage
+from polyacc.frontend.python.compound import pairs
+from polyacc.frontend.python.compound.rebuilding import as_complex, as_records
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.conversions import cast, has_kind
 from polyacc.frontend.python.elements import Getter
+from polyacc.frontend.python.kinds import COMPLEX_CLASSES
 from polyacc.frontend.python.mixed import stays_held
 from polyacc.frontend.python.outputs import allocated_in_loops
 from polyacc.frontend.python.values import (
     INVALID,
     NONE,
+    Complex,
     Items,
     Mixed,
+    Record,
+    Refusal,
     Scalar,
     Site,
     Static,
+    Structured,
     Value,
     View,
     describe,
@@ -35,9 +44,7 @@ from polyacc.ir import (
     Body,
     Const,
     Expr,
-    For,
     If,
-    Load,
     Position,
     Returned,
     ReturnForm,
@@ -64,6 +71,8 @@ class Results:
         self.arrays: set[Array] = set()
         #: What else they name.
         self.objects: dict[str, Any] = {}
+        #: For local arrays of real or imaginary parts: their one output, and their index on its last axis.
+        self.halves: dict[Array, tuple[Array, int]] = {}
         self.arguments: dict[str, Getter] = {}
         # Of the `return` at hand: its code, and the forms and copies that it has made.
         self._code: list[Stmt] = []
@@ -115,10 +124,8 @@ class Results:
         )
 
     def _assign(self, position: Position, value: Value) -> ReturnForm:
-        for whole, name, get in self._cx.arguments.wholes:
-            if not isinstance(value, View) and value == whole:
-                self.arguments[name] = get
-                return Named(name)
+        if isinstance(value, Record | Complex | Structured) and value in self._cx.arguments.wholes:
+            return Named(self._argument(value))
         match value:
             case Items():
                 return self._made(getattr(value.maker, "_make", list), self._assign(position, tuple(value)))
@@ -129,12 +136,59 @@ class Results:
             case Scalar(expr, kind) | Mixed(kind, expr):
                 return Returned(self._carry(position, cast(expr, kind.type)), as_python=kind.weak)
             case View():
-                if value not in self._views:
-                    self._views[value] = self._view(position, value)
-                return self._views[value]
+                return self._view(position, value)
+            case Complex(View() as real, View() as imag):
+                return self._made(as_complex, self._view(position, self._interleaved(position, real, imag)))
+            case Complex():
+                return self._complex_number(position, value)
+            case Structured():
+                return self._records(position, value)
         if value not in (NONE, INVALID):
             self._cx.diagnostics.append(Diagnostic(position, f"returning {describe(value)} is not supported"))
         return None
+
+    def _argument(self, whole: Value) -> str:
+        name, self.arguments[name] = self._cx.arguments.wholes[whole]
+        return name
+
+    def _complex_number(self, position: Position, value: Complex) -> Made:
+        kind = pairs.kind_of(value)
+        parts = (Returned(self._carry(position, part), True) for part in pairs.pair_of(value, kind.type))
+        return self._made(COMPLEX_CLASSES[kind], self._made(complex, *parts))
+
+    def _interleaved(self, position: Position, real: View, imag: View) -> View:
+        """The view whose last axis has the two parts."""
+        if real.through or imag.through:
+            real, imag = (self._plain_copy(position, view) for view in (real, imag))
+        if real.array == imag.array:
+            return replace(real, axes=(*real.axes, views.whole(real.array).axes[-1]))
+        first, second = (self._once(position, view.array) for view in (real, imag))
+        if (self.halves.get(first), self.halves.get(second)) != ((first, 0), (first, 1)):
+            first, second = (
+                one if self._is_unclaimed(one) else self._copy(position, one) for one in (first, second)
+            )
+            both = build.dense_array(first.name, first.type, (*first.shape, 2))
+            self.halves |= {first: (both, 0), second: (both, 1)}
+            self.arrays.add(first)
+        both = self.halves[first][0]
+        return View(both, (*real.origin, views.ZERO), (*real.axes, views.whole(both).axes[-1]))
+
+    def _records(self, position: Position, value: Structured) -> ReturnForm:
+        view = next((leaf for leaf in leaves(value) if isinstance(leaf, View)), None)
+        if view is None or view.array in self._local:
+            fields = (self._assign(position, field) for field in value.fields)
+            return self._made(
+                as_records, Named(self._name(value.dtype)), Named(self._name(value.rank)), *fields
+            )
+        for whole in self._cx.arguments.wholes:
+            arrays = (leaf.array for leaf in leaves(whole) if isinstance(leaf, View))
+            if isinstance(whole, Structured) and whole.dtype == value.dtype and view.array in arrays:
+                outer = View(view.array, view.origin[: whole.rank], view.axes[: value.rank])
+                form = self._window(position, self._argument(whole), outer)
+                return form if value.rank else self._made(operator.getitem, form, ())
+        raise Refusal(
+            "returning a nested record or a global structured array is not supported", "return its fields"
+        )
 
     def _name(self, thing: Any) -> str:
         known = (
@@ -155,25 +209,32 @@ class Results:
         return self._slots[key]
 
     def _view(self, position: Position, view: View) -> ReturnForm:
-        if view.through:
-            with self._cx.branch() as code:
-                view = storage.copied(self._cx, Site(position, self._cx.exact), view, view.array.name)
-            self._code += code
-            self._local.add(view.array)
-        array = view.array
-        if array in self._renewed or array.contents is not None:
-            array = self._copy(position, array)
+        if view not in self._views:
+            self._views[view] = self._new_view(
+                position, self._plain_copy(position, view) if view.through else view
+            )
+        return self._views[view]
+
+    def _new_view(self, position: Position, view: View) -> ReturnForm:
+        array = self._once(position, view.array)
+        if array in self.halves and len(view.origin) < len(self.halves[array][0].shape):
+            array, half = self.halves[array]
+            return self._window(
+                position, array.name, View(array, (*view.origin, build.const(half)), view.axes)
+            )
         if array in self._local:
             self.arrays.add(array)
-        if view == views.whole(view.array):
-            return Named(array.name)
+        return (
+            Named(array.name) if view == views.whole(view.array) else self._window(position, array.name, view)
+        )
 
+    def _window(self, position: Position, name: str, view: View) -> ReturnedView:
         def carried(expr: Expr) -> Expr:
             return expr if isinstance(expr, Const) else self._carry(position, expr)
 
-        bases = range(len(array.shape))
+        bases = range(len(view.origin))
         return ReturnedView(
-            array.name,
+            name,
             tuple(map(carried, view.origin)),
             tuple(carried(axis.extent) for axis in view.axes),
             tuple(
@@ -182,17 +243,21 @@ class Results:
             ),
         )
 
+    def _is_unclaimed(self, array: Array) -> bool:
+        return array in self._local and array not in self.arrays and array not in self.halves
+
+    def _once(self, position: Position, array: Array) -> Array:
+        """An array of these contents that is allocated at most once in a call, as an output must be."""
+        return self._copy(position, array) if array in self._renewed or array.contents is not None else array
+
     def _copy(self, position: Position, array: Array) -> Array:
-        """An array of the same contents that is allocated once in a call, as an output must be."""
         if array not in self._copies:
-            names = self._cx.names
-            copy = self._copies[array] = build.dense_array(names.fresh(array.name), array.type, array.shape)
-            counters = tuple(names.variable("index") for _ in array.shape)
-            nest: Stmt = Assign(
-                Load(copy, counters, position), Load(array, counters, position), position=position
-            )
-            for counter, extent in zip(reversed(counters), reversed(array.shape), strict=True):
-                nest = For(counter, views.ZERO, extent, views.ONE, (nest,), position=position)
-            self._code += Allocate(copy, position=position), nest
-            self._local.add(copy)
+            self._copies[array] = self._plain_copy(position, views.whole(array)).array
         return self._copies[array]
+
+    def _plain_copy(self, position: Position, view: View) -> View:
+        with self._cx.branch() as code:
+            view = storage.copied(self._cx, Site(position, self._cx.exact), view, view.array.name)
+        self._code += code
+        self._local.add(view.array)
+        return view

@@ -65,7 +65,7 @@ def _translate(function: FunctionType, arguments: Arguments, exact: bool) -> Tra
         results.variables,
         tuple(results.forms) or (None,),
     )
-    translated = with_output_parameters(translated, results.arrays, cx.names)
+    translated = with_output_parameters(translated, results.arrays, results.halves, cx.names)
     translated = replace(translated, body=_tidied(cx, translated.body, translated.results))
     arrays = {array.name: thing for array, thing in cx.captured_parts.items()}
     return Translation(translated, cx.surroundings, arrays, results.objects, results.arguments)

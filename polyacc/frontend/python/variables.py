@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from polyacc.frontend.python.arrays import storage
+from polyacc.frontend.python.compound import pairs
 from polyacc.frontend.python.context import Bindings, Context, Edge, PathEnds
 from polyacc.frontend.python.conversions import TAG, cast, convert, narrowest
 from polyacc.frontend.python.kinds import Kind, promote
@@ -104,7 +105,7 @@ def leaves(value: Value) -> Iterator[Value]:
 def settle(cx: Context, site: Site, value: Value, name: str = "value") -> Value:
     """A value that later statements cannot change."""
     value = map_leaves(
-        value,
+        pairs.in_memory(cx, site, value, name),
         lambda leaf: storage.materialise(cx, site, leaf, name) if isinstance(leaf, Lazy | Masked) else leaf,
     )
     return map_exprs(value, lambda expr: expr if _is_stable(cx, expr) else cx.evaluate_now(site, expr, name))

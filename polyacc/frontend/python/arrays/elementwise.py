@@ -51,7 +51,7 @@ def broadcast(cx: Context, site: Site, function: Callable[..., Number], operands
     """`function` takes a scalar for each operand. It is called each time that an element's code is needed."""
     if all(isinstance(operand, Scalar | Mixed) for operand in operands):
         return function(*operands)
-    if mask := _common_mask(cx, operands):
+    if mask := common_mask(cx, operands):
         inner = [operand.values if isinstance(operand, Masked) else operand for operand in operands]
         values = broadcast(cx, site, function, inner)
         assert isinstance(values, Lazy)
@@ -85,7 +85,7 @@ def is_same_mask(cx: Context, a: Lazy, b: Lazy) -> bool:
     return len(a.shape) == len(b.shape) and first == second
 
 
-def _common_mask(cx: Context, operands: Sequence[Value]) -> Lazy | None:
+def common_mask(cx: Context, operands: Sequence[Value]) -> Lazy | None:
     """The mask, if the operation can be done in place of the elements that it selects."""
     first = next((operand for operand in operands if isinstance(operand, Masked)), None)
     if first is None:

@@ -84,6 +84,17 @@ def elements(cx: Context, site: Site, view: View, key: Value) -> Lazy:
     return storage.as_array(cx, site, _basic(cx, site, view, keys))
 
 
+def is_basic(key: Value) -> bool:
+    """Whether it selects a view."""
+    items = key if isinstance(key, tuple) and getattr(key, "maker", None) is not list else (key,)
+    return not any(isinstance(item, ArrayValue | tuple) for item in items)
+
+
+def basic_view(cx: Context, site: Site, view: View, key: Value) -> View:
+    """It has no axes where the key selects an element."""
+    return _basic(cx, site, view, _keys(cx, site, key))
+
+
 def place_in(places: Lazy, at: Shape) -> Load:
     place = places.element(at)
     assert isinstance(place, Load)
@@ -127,7 +138,7 @@ def _store_where(cx: Context, site: Site, view: View, mask: Lazy, value: Value) 
         storage.emit(cx, site, views.place(site, view, at + rest), cast(source.element(at + rest), view.type))
 
 
-def _rank_of(item: Value) -> int:
+def rank_of(item: Value) -> int:
     """The number of an array's axes that a subscript uses up."""
     if isinstance(item, View | Lazy) and _is_mask(item):
         return len(item.shape)
@@ -137,7 +148,7 @@ def _rank_of(item: Value) -> int:
 def _without_ellipsis(view: View, keys: Sequence[Value]) -> list[Value]:
     if keys.count(_ELLIPSIS) > 1:
         raise Refusal("a subscript can have only one `...`")
-    spare = [views.WHOLE_AXIS] * (len(view.axes) - sum(map(_rank_of, keys)))
+    spare = [views.WHOLE_AXIS] * (len(view.axes) - sum(map(rank_of, keys)))
     return [one for item in keys for one in (spare if item == _ELLIPSIS else [item])]
 
 
@@ -168,7 +179,7 @@ def _gathered(cx: Context, site: Site, view: View, keys: Sequence[Value]) -> Laz
             plain.append(item)
             continue
         if _is_mask(item):
-            mask = _fitted(cx, site, item, view.shape[sum(map(_rank_of, plain)) :])
+            mask = _fitted(cx, site, item, view.shape[sum(map(rank_of, plain)) :])
         for part in storage.nonzero(cx, site, mask) if _is_mask(item) else [item]:
             indices[len(plain)] = storage.as_array(cx, site, part)
             plain.append(views.WHOLE_AXIS)

@@ -27,6 +27,7 @@ from polyacc.frontend.python.values import (
 )
 from polyacc.ir import (
     Allocate,
+    Array,
     Assign,
     Const,
     Expr,
@@ -182,15 +183,21 @@ def stretched(
     cx: Context, site: Site, array: Lazy, shape: Shape, problem: str, error: type[Exception] = ValueError
 ) -> Lazy:
     """The array broadcast to `shape`, or else the error with the message `problem`."""
-    steps = broadcasting.steps(cx, site, array.shape, shape, problem, error)
+    index = stretching(cx, site, array.shape, shape, problem, error)
+    return Lazy(shape, array.type, lambda at: array.element(index(at)))
 
-    def element(at: Shape) -> Expr:
+
+def stretching(
+    cx: Context, site: Site, old: Shape, shape: Shape, problem: str, error: type[Exception] = ValueError
+) -> Callable[[Shape], Shape]:
+    """From subscripts for `shape` to those of the element that is broadcast there."""
+    steps = broadcasting.steps(cx, site, old, shape, problem, error)
+
+    def index(at: Shape) -> Shape:
         aligned = ((ZERO,) * len(steps) + at)[len(at) :]
-        return array.element(
-            tuple(build.mul(step, index) for step, index in zip(steps, aligned, strict=True))
-        )
+        return tuple(build.mul(step, one) for step, one in zip(steps, aligned, strict=True))
 
-    return Lazy(shape, array.type, element)
+    return index
 
 
 def assignable(cx: Context, site: Site, value: Value, type: Type, shape: Shape) -> Lazy:
@@ -228,9 +235,12 @@ def apart_from(cx: Context, site: Site, source: Lazy, target: View, in_step: boo
     own = sample(cx, len(target.shape), lambda at: views.place(site, target, at))
     harmless = {*walk.inputs(own[-1])} if in_step else set()
     read = {load.array for load in walk.expressions(code) if isinstance(load, Load) and load not in harmless}
+    return as_array(cx, site, copied(cx, site, source)) if may_change(cx, target.array, read) else source
+
+
+def may_change(cx: Context, written: Array, read: set[Array]) -> bool:
     # Two arguments may be parts of one array.
-    may_share = target.array not in cx.local_arrays and not read <= cx.local_arrays.keys()
-    return as_array(cx, site, copied(cx, site, source)) if may_share or target.array in read else source
+    return written in read or (written not in cx.local_arrays and not read <= cx.local_arrays.keys())
 
 
 def store(cx: Context, site: Site, target: View, value: Value) -> None:

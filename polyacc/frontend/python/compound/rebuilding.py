@@ -1,0 +1,21 @@
+"""What a call does with the real arrays that come back, where the function returns another sort."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+def as_complex(pairs: Any) -> Any:
+    """The same memory, of a NumPy or a device array whose last axis has the two parts."""
+    dtype = np.dtype(f"{pairs.dtype.byteorder}c{2 * pairs.dtype.itemsize}")
+    return pairs.view(dtype).reshape(pairs.shape[:-1])
+
+
+def as_records(dtype: np.dtype[Any], rank: int, *fields: Any) -> Any:
+    """A copy on the host."""
+    records = np.zeros(np.shape(fields[0])[:rank], dtype)
+    for name, field in zip(dtype.names or (), fields, strict=True):
+        records[name] = field
+    return records if rank else records[()]
