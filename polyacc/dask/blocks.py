@@ -19,8 +19,8 @@ from polyacc.dispatch import JitFunction
 def map_blocks(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """What `function(*args, **kwargs)` would make of the whole arrays, as Dask arrays.
 
-    It gives the arrays that the function returns, or else the new contents of the arguments that it writes: one
-    array, or a tuple of several. The arguments themselves never change. It raises NotSplittable, with the
+    It gives the arrays that the function returns, or else the new contents of the arguments that it writes:
+    one array, or a tuple of several. The arguments themselves never change. It raises NotSplittable, with the
     reason, unless it can prove that a halo around each chunk is enough.
     """
     compiled = function if isinstance(function, JitFunction) else jit(function)

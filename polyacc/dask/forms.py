@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, cast
 
 import islpy as isl
 
@@ -89,11 +89,9 @@ def applied(op: Op, operands: list[isl.PwAff], is_bool: bool) -> isl.PwAff | Non
     """On unbounded integers. A bool is 0 or 1."""
     first, last = operands[0], operands[-1]
     if name := _ARITHMETIC.get(op) or (is_bool and {Op.AND: "min", Op.OR: "max"}.get(op)):
-        result: isl.PwAff = getattr(first, name)(*operands[1:])
-        return result
+        return cast(isl.PwAff, getattr(first, name)(*operands[1:]))
     if op in _COMPARISONS:
-        result = getattr(first, _COMPARISONS[op])(last).indicator_function()
-        return result
+        return cast(isl.Set, getattr(first, _COMPARISONS[op])(last)).indicator_function()
     match op, only_value(first), only_value(last):
         case Op.NOT, _, _ if is_bool:
             return constant(1).sub(first)

@@ -1,7 +1,7 @@
 """How far the effects of a window's false ends spread, and the windows that keep them out of each chunk.
 
-A window is a stretch of a chunked axis, which the function takes for the whole. Positions are those of an axis
-of length `n`. An array that is longer by `c` has the window's elements and `c` more.
+A window is a stretch of a chunked axis, which the function takes for the whole. Positions are those of an
+axis of length `n`. An array that is longer by `c` has the window's elements and `c` more.
 """
 
 from __future__ import annotations

@@ -2,8 +2,8 @@
 
 It follows the loop IR with each integer as a function of the axis's length and of the position along it:
 
-- A loop whose number of iterations depends on the length is a *sweep*. Its iterations must be independent, and
-  touch the axis at bounded distances from their position.
+- A loop whose number of iterations depends on the length is a *sweep*. Its iterations must be independent,
+  and touch the axis at bounded distances from their position.
 - Whatever is stored, tested or counted must not change when an end of the axis moves, except within a margin.
 - Outside sweeps the axis may be touched only near an end, and what is read there may be stored only there.
 """
@@ -332,7 +332,7 @@ class _Walk:
         return low, high
 
     def _end(self, element: Load, index: isl.PwAff) -> tuple[Side, float]:
-        """The end that an element outside the sweeps is near, and how many elements reach to it from there."""
+        """The end that an element outside the sweeps is near, and how many elements lie up to it."""
         distances: dict[Side, isl.PwAff] = {"start": index.add(forms.constant(1)), "end": N.sub(index)}
         for side, distance in distances.items():
             depth, length = forms.greatest(distance), forms.settled_length(distance)

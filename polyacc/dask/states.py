@@ -65,7 +65,7 @@ class State:
             case Select():
                 return self._selected(expr, load, check)
         operands = [self.evaluate(each, load, check) for each in walk.operands(expr)]
-        exact = [self.limited(each) for each in operands if not isinstance(each, Opaque)]
+        exact = [each.intersect_domain(self.where) for each in operands if not isinstance(each, Opaque)]
         found = _form(expr, exact) if len(exact) == len(operands) and not expr.type.is_float else None
         if found is not None and self._is_usable(
             found := found.intersect_domain(self.where).coalesce(), expr.type

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import islpy as isl
@@ -155,11 +155,15 @@ class _Slice:
         """It starts where the slice does, but moves on to a corner if the first tile would fill it."""
         box = {depth: (value, value) for depth, value in fixed.items()}
         domain, tiling = self._boxed(self._main, box), self._tilings[self._main]
-        rows = [] if self._down is None else [(self._down, max(_ROWS // len(self._lanes), 2))]
-        for depth, size in [*rows, (self._across, _COLUMNS)]:
+        sizes = {self._across: _COLUMNS}
+        if self._down is not None:
+            rows = {self._down: max(_ROWS // len(self._lanes), 2)}
+            is_cut = tiling.first_edge(_longest_line(domain, self._down), self._down) is not None
+            sizes = rows | sizes if is_cut or not tiling.words else sizes | rows
+        for depth, size in sizes.items():
             low, high = span(domain, depth)
-            line = domain if depth == self._across else _longer_end(domain, self._across)
-            if (edge := tiling.first_edge(line, depth)) is not None and edge - low > size - 2:
+            edge = tiling.first_edge(_longest_line(domain, depth), depth)
+            if edge is not None and edge - low > size - 2:
                 low = max(low, min(edge - size // 2, high + 1 - size))
             box[depth] = low, low + size - 1
             domain = self._boxed(self._main, box)
@@ -214,14 +218,17 @@ class _Slice:
         return Row(None if self._down is None else self._label(instance, self._down), line)
 
 
-def _longer_end(domain: isl.Set, across: int) -> isl.Set:
-    """Of a triangle, the column at one end is whole."""
-    ends = (domain.fix_val(DIM, across, number(end)) for end in span(domain, across))
-    return max(ends, key=lambda column: sum(high - low for low, high in _spans(column)))
+def _longest_line(domain: isl.Set, along: int) -> isl.Set:
+    """Of a triangle, the line at one end is whole."""
 
+    def length(line: isl.Set) -> int:
+        low, high = span(line, along)
+        return high - low
 
-def _spans(points: isl.Set) -> Sequence[tuple[int, int]]:
-    return [span(points, depth) for depth in range(points.dim(DIM))]
+    for depth in range(domain.dim(DIM)):
+        if depth != along:
+            domain = max((domain.fix_val(DIM, depth, number(end)) for end in span(domain, depth)), key=length)
+    return domain
 
 
 def _value(expr: Expr, values: Values) -> int | None:

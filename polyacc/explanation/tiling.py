@@ -12,13 +12,16 @@ from polyacc.model.context import DIM, PARAM, constant, number, renew_budget, sy
 from polyacc.model.statements import Statement
 from polyacc.schedule.group import Axis
 from polyacc.schedule.stencils import TimeTiles, stored_box
+from polyacc.schedule.strategies.contraction.forms import PackedContraction
 from polyacc.schedule.tree import (
     Contraction,
     Node,
     Parallel,
+    Pivots,
     Sequential,
     Steps,
     Wavefront,
+    Waves,
     holders,
     path_to,
 )
@@ -89,6 +92,8 @@ class Tiling:
                     step.append(id(child))
                 case Sequential():
                     step.append(self._coordinate(node.axis, point))
+                case Parallel(_, Waves() | Wavefront(sums=[_, *_]) | Pivots()):
+                    return None
                 case Parallel(band, Wavefront(sides)):
                     values = (self._coordinate(axis, point) or 0 for axis in band.axes)
                     step += map(sum, zip(*map(divmod, values, sides), strict=True))
@@ -113,21 +118,30 @@ class Tiling:
         match node:
             case Sequential(tiles=TimeTiles() as tiles):
                 owned = " x ".join(map(str, tiles.core))
-                words = f"{tiles.steps} steps of {owned} cells, which a block owns; it recomputes a halo around them"
+                words = f"{tiles.steps} steps of {owned} cells; a block also recomputes a halo around them"
                 return words, list(self._time_cuts(node.axis, tiles))
             case Sequential(block_steps=steps) if steps:
                 return f"blocks of {steps} steps", [self._cut(node.axis, 1, constant(0))]
             case Parallel(band, Wavefront(sides)):
-                cuts = [
-                    self._cut(axis, side, constant(0)) for axis, side in zip(band.axes, sides, strict=True)
-                ]
-                return f"{' x '.join(map(str, sides))}, a diagonal of them at a time", cuts
+                return self._diagonals(band.axes, sides)
+            case Parallel(band, Waves(sides, inner)):
+                return self._diagonals((*band.axes, *inner), sides)
             case Parallel(_, Contraction() as product) if product.core is self._statement:
-                sizes = product.tile.rows, product.tile.columns, product.tile.depth
-                sides = zip((*product.sides, product.summed), sizes, strict=True)
-                cuts = [self._cut(axes[0], size, axes[0].low) for axes, size in sides if len(axes) == 1]
-                return f"{' x '.join(map(str, sizes))}, of the rows, the columns and the sum", cuts
+                return self._product(product)
         return None
+
+    def _diagonals(self, axes: Sequence[Axis], sides: Sequence[int]) -> tuple[str, list[_Cut]]:
+        cuts = [self._cut(axis, side, constant(0)) for axis, side in zip(axes, sides, strict=True)]
+        return f"{' x '.join(map(str, sides))}, a diagonal of them at a time", cuts
+
+    def _product(self, product: Contraction) -> tuple[str, list[_Cut]]:
+        """On the CPU only the running code knows the larger tiles."""
+        tile, is_packed = product.tile, isinstance(product, PackedContraction)
+        sizes = tile.own if is_packed else (tile.rows, tile.columns, tile.depth)
+        sides = zip((*product.sides, product.summed), sizes, strict=False)
+        cuts = [self._cut(axes[0], size, axes[0].low) for axes, size in sides if len(axes) == 1]
+        what = "results, which stay in registers" if is_packed else "rows, columns and terms"
+        return f"{' x '.join(map(str, sizes))} {what}", cuts
 
     def _cut(self, axis: Axis, size: int, origin: isl.PwAff) -> _Cut:
         return _Cut(axis.instances(self._statement), axis.name, size, origin)

@@ -40,7 +40,8 @@ def as_page(title: str, element: str) -> str:
     """It is ASCII, so that it survives any encoding of standard output."""
     page = (
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
-        '<meta name="viewport" content="width=device-width">\n<meta name="color-scheme" content="light dark">\n'
+        '<meta name="viewport" content="width=device-width">\n'
+        '<meta name="color-scheme" content="light dark">\n'
         f"<title>{escape(title)}</title>\n{element}\n</html>\n"
     )
     return page.encode("ascii", "xmlcharrefreplace").decode()

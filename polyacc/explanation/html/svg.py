@@ -116,7 +116,7 @@ def _title(picture: Picture) -> str:
 
 def _row_label(row: Row) -> str:
     value = "" if row.value is None else str(row.value)
-    return ", ".join(filter(None, (value, row.line and f"line {row.line}")))
+    return value if row.line is None else f"{value}, line {row.line}"
 
 
 def _centre(cell: Cell) -> tuple[float, float]:
@@ -183,15 +183,17 @@ def _legend(picture: Picture, arrows: Sequence[Arrow], has_more: bool) -> Iterat
         return f'<li><svg width="30" height="12" aria-hidden="true">{shape}</svg> {escape(words)}</li>'
 
     if count := sum(dot.is_in_step for dot in picture.dots):
-        words = "one step of the schedule: " + ("these may run at once" if count > 1 else "it runs alone")
+        words = "one step of the schedule: " + (
+            "these may run at once" if count > 1 else "no other of these runs with it"
+        )
         yield item(_dot(15, 6, is_in_step=True), words)
     for kind, words in _KINDS.items():
         if any(arrow.kind == kind for arrow in arrows):
             yield item(_curve(-5 + 6j, 35 + 6j, 0, kind), f"{kind} dependence: a later iteration {words}")
     if has_more:
-        yield "<li>long dependences are drawn for one iteration only</li>"
+        yield item("", "long dependences are drawn for one iteration at most")
     if not picture.arrows:
-        yield "<li>no dependence joins two of these iterations</li>"
+        yield item("", "no dependence joins two of these iterations")
     if picture.tiling:
         shape = '<path class="tile" d="M0 0h15v12H0z"/><path class="tile odd" d="M15 0h15v12H15z"/>'
         yield item(f'{shape}<path class="edge" d="M15 0v12"/>', f"tiles: {picture.tiling}")

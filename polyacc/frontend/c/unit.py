@@ -63,7 +63,7 @@ class TranslationUnit:
         self.variables = tuple(self._variables)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy needs neither the file nor its headers. Its variables start with the values that these have."""
+        """A copy needs neither the file nor its headers. Its variables start from these values."""
         return _unit_from, (encode((self.path, self.definitions, self._marked)),), {"_storage": self._storage}
 
     @property
