@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -33,8 +34,18 @@ class Lenders:
     #: The one that returned arrays go to: that of the first array on a GPU, or else of the first.
     library: str | None
 
-    def give_back(self, array: StandIn) -> Any:
-        """A returned array, as the caller is to get it."""
+    def give_back(self, value: Any) -> Any:
+        """What the function returned, with each array as the caller is to get it."""
+        if isinstance(value, np.ndarray | DeviceArray):
+            return self._converted(value)
+        if not isinstance(value, tuple | list):
+            return value
+        items = [self.give_back(item) for item in value]
+        if all(map(operator.is_, items, value)):
+            return value
+        return items if isinstance(value, list) else tuple.__new__(type(value), items)
+
+    def _converted(self, array: StandIn) -> Any:
         if id(array) in self.originals:
             return self.originals[id(array)]
         wrapped = array if isinstance(array, DeviceArray) else _wrap(array)

@@ -15,7 +15,6 @@ from polyacc.compiled import Choice
 from polyacc.dispatch import routing, targets
 from polyacc.dispatch.borrowing import borrow_arguments
 from polyacc.dispatch.calls import Call, Signatures, gpu_holding
-from polyacc.dispatch.copies import map_arrays
 from polyacc.dispatch.execution import execute
 from polyacc.dispatch.learning import shortcut_for
 from polyacc.dispatch.profiling import Profile
@@ -114,7 +113,7 @@ class Dispatcher:
             bound = _with_outputs(resized(call.bound, raised, found), call.gpu)
             call = self._signatures.examine(bound, call.options)
         value = returned_value(call.bound, outcome.results)
-        return map_arrays(lenders.give_back, value) if lenders else value
+        return lenders.give_back(value) if lenders else value
 
     def _call_for(self, bound: BoundCall, gpu: Gpu | None) -> Call:
         settings, examine = self.settings, self._signatures.examine

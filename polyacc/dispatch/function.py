@@ -15,7 +15,7 @@ from polyacc.compiled import Variant
 from polyacc.dispatch import routing
 from polyacc.dispatch.borrowing import borrow_arguments
 from polyacc.dispatch.calls import Call
-from polyacc.dispatch.copies import arrays_in, map_arrays, on_host
+from polyacc.dispatch.copies import arrays_in, on_host
 from polyacc.dispatch.dispatcher import Dispatcher
 from polyacc.dispatch.profiling import Profile
 from polyacc.dispatch.verification import Agreement, Contender, Trial, compare_runs
@@ -140,7 +140,7 @@ class JitFunction(Generic[_Parameters, _Result]):
             args, kwargs = lenders.args, lenders.kwargs
         with on_host((*args, *kwargs.values())) as given:
             value = plain(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
-        return map_arrays(lenders.give_back, value) if lenders else value
+        return lenders.give_back(value) if lenders else value
 
     def _trial(self, call: Call, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Trial:
         if call.lenders:

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from polyacc.dispatch.borrowing import Lenders
-from polyacc.dispatch.copies import map_arrays
 from polyacc.dispatch.results import exception_for, returned_value
 from polyacc.dispatch.survey import survey
 from polyacc.frontend.protocol import BoundCall
@@ -101,7 +100,7 @@ class Shortcut:
                 made[name] = arguments[at]
             bound = BoundCall(bound.function, bound.scalars, made, bound.objects, bound.sizes)
         value = returned_value(bound, ending)
-        return map_arrays(self.lenders.give_back, value) if self.lenders else value
+        return self.lenders.give_back(value) if self.lenders else value
 
     def _fields_for(self, values: list[Any]) -> list[Any] | None:
         for at, value in self.fixed:

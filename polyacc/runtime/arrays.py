@@ -74,8 +74,10 @@ class DeviceArray:
         """The same memory as another type."""
         return DeviceArray(self.storage, self.geometry.view(dtype))
 
-    def __getitem__(self, field: str) -> DeviceArray:
-        """The same memory, one field of each structure."""
+    def __getitem__(self, field: str | tuple[()]) -> Any:
+        """The same memory, one field of each structure. `array[()]` reads an array without axes."""
+        if isinstance(field, tuple) and not field and not self.ndim:
+            return self.numpy()[()]
         if not isinstance(field, str):
             raise TypeError("the elements of a device array are read through .numpy()")
         return DeviceArray(self.storage, self.geometry[field])

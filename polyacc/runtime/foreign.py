@@ -133,6 +133,9 @@ def _from_torch(tensor: Any) -> Loan:
         raise BufferError("its conjugation is pending: pass its .resolve_conj()")
     if tensor.is_neg():
         raise BufferError("its negation is pending: pass its .resolve_neg()")
+    if tensor.is_cpu:  # without its __dlpack_device__, which is slow
+        capsule = dlpack.capsule_of(tensor, None)
+        return Loan(*dlpack.read(capsule), None, None, capsule)
     if not tensor.is_cuda:
         return _from_dlpack(tensor)
     # Its interface has no stream, and its __dlpack__ is slow and serves the current device alone.

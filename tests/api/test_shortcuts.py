@@ -90,7 +90,7 @@ def test_a_changing_integer_is_checked_against_the_guards(warmed, full_courses):
     function = warmed(polyacc.jit(mark, target="cpu"), 0, rows)
     for step in range(5):
         function(step, rows)
-    assert not full_courses and (rows.T == np.arange(5)).all()
+    assert not full_courses and (np.arange(5) == rows.T).all()
     function(-1, rows)
     assert (rows[4] == -1).all()
     with pytest.raises(IndexError):

@@ -33,7 +33,7 @@ def incremented(x):
     out = np.empty_like(x)
     for i in range(len(x)):
         out[i] = x[i] + 1
-    return out, x
+    return [out, x]
 
 
 def ordered(function):
@@ -51,7 +51,7 @@ def eventually(holds):
     return holds()
 
 
-@pytest.mark.parametrize("dtype", [np.int16, np.bool_, bfloat16()], ids=str)
+@pytest.mark.parametrize("dtype", [np.int16, np.bool_, np.complex64, bfloat16()], ids=str)
 def test_dlpack_carries_every_type_and_layout_and_each_deleter_runs_once(dtype):
     function, whole = ordered(copy), (np.arange(60).reshape(6, 10) % 7).astype(dtype)
     for major, view in [(1, whole[1:4]), (0, whole[::-2, 1::3]), (1, whole.T), (0, whole[:0])]:
@@ -60,6 +60,7 @@ def test_dlpack_carries_every_type_and_layout_and_each_deleter_runs_once(dtype):
             target.view[...] = 0
             function(source, target=target)
             assert (target.view == view).all()
+        gc.collect()  # Compiling leaves cycles.
         assert source.deletions == len(source.streams) >= CALLS
         assert set(source.streams) == {None}
 
@@ -119,7 +120,7 @@ def test_a_call_waits_where_it_must(stand_in):
         return found
 
     function, x, out = polyacc.jit(scale), on_gpu(np.ones(64)), on_gpu(np.ones(64))
-    packed = Packed(out, device=(2, 0))
+    summed, packed = polyacc.jit(total), Packed(out, device=(2, 0))
     for call, wanted in [
         (lambda: function(2.0, polyacc.to_device(x), polyacc.to_device(out)), set()),
         (lambda: function(2.0, np.ones(64), Interfaced(out)), set()),
@@ -127,7 +128,7 @@ def test_a_call_waits_where_it_must(stand_in):
         (lambda: function(2.0, Interfaced(x), packed), {"cuStreamSynchronize"}),
         (lambda: function(2.0, Interfaced(x, version=2), Interfaced(out)), WAITS - {"cuMemcpyDtoH"}),
         (lambda: function.profile(2.0, Interfaced(x), Interfaced(out)), {"cuStreamSynchronize"}),
-        (lambda f=polyacc.jit(total): f(Interfaced(x)), {"cuMemcpyDtoH"}),
+        (lambda: summed(Interfaced(x)), {"cuMemcpyDtoH"}),
     ]:
         for _ in range(CALLS):
             stand_in.requests.clear()
@@ -251,15 +252,23 @@ def test_results_are_of_the_arguments_kind(stand_in, monkeypatch):
     library("cupy")
     library("torch", version=SimpleNamespace(hip=None), cuda=SimpleNamespace(current_stream={1: stream}.get))
     array = lender("cupy", device=SimpleNamespace(id=1))
-    tensor = lender("torch", requires_grad=False, is_conj=no, is_neg=no, is_cuda=True, get_device=lambda _: 1)
+    plain = {"requires_grad": False, "is_conj": no, "is_neg": no, "is_cpu": False, "is_cuda": True}
+    tensor = lender("torch", **plain, get_device=lambda _: 1)
     function = polyacc.jit(incremented)
     for _ in range(CALLS):
-        assert function(array) == (("cupy", (2, 1)), array)
-        assert function(tensor) == (("torch", (2, 1)), tensor)
+        assert function(array) == [("cupy", (2, 1)), array]
+        assert function(tensor) == [("torch", (2, 1)), tensor]
         for other in (Interfaced(array.view), polyacc.to_device(np.ones(64), 1)):
             made, same = function(other)
             assert same is other and made.storage.gpu.ordinal == 1
     assert len(stand_in.waits[77]) == CALLS
+
+
+def test_tuning_runs_on_copies_on_the_same_gpu(stand_in, tmp_path, monkeypatch):
+    monkeypatch.setenv("POLYACC_TUNING_DIR", str(tmp_path))
+    x, out = on_gpu(np.ones(64), 1), on_gpu(np.ones(64), 1)
+    assert polyacc.jit(scale).tune(2.0, Interfaced(x), Interfaced(out), budget_s=0).path.exists()
+    assert {(launch.device, passes(launch, out)) for launch in stand_in.launches} == {(1, False)}
 
 
 def test_c_functions_take_them_too(tmp_path, stand_in):

@@ -29,8 +29,9 @@ def torch_for(device):
 
 def test_no_library_is_imported():
     script = (
-        "import sys, numpy, polyacc; from tests.api.kernels import scale; x = polyacc.to_device(numpy.ones(4));"
-        "polyacc.jit(scale, _ordered=True)(2, x, x); assert not {'torch', 'jax', 'cupy', 'numba'} & {*sys.modules}"
+        "import sys, polyacc; from tests.api.kernels import scale; x = polyacc.to_device([1.0]);"
+        "polyacc.jit(scale, _ordered=True)(2, x, x);"
+        "assert not {'torch', 'jax', 'cupy', 'numba'} & {*sys.modules}"
     )
     subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
 
@@ -38,7 +39,7 @@ def test_no_library_is_imported():
 @pytest.mark.parametrize("device", DEVICES)
 def test_torch_tensors_are_written_in_place_and_returned(device):
     torch, function = torch_for(device), polyacc.jit(copy)
-    for dtype in (torch.float32, torch.bfloat16, torch.bool):
+    for dtype in (torch.float32, torch.bfloat16, torch.bool, torch.complex64):
         source = (torch.arange(60, device=device).reshape(6, 10) % 7).to(dtype)[1:, 1::2].T
         for _ in range(CALLS):
             target = torch.zeros(5, 5, dtype=dtype, device=device)

@@ -26,6 +26,8 @@ from polyacc.frontend.python.values import (
 from polyacc.frontend.python.variables import discard, view_or_copy
 from polyacc.ir import Const
 
+_USE_AN_ARRAY = "use a NumPy array; one of another library must be an argument"
+
 
 def read(cx: Context, site: Site, owner: Value, key: Value) -> Value:
     match owner:
@@ -42,14 +44,14 @@ def read(cx: Context, site: Site, owner: Value, key: Value) -> Value:
             if found is MISSING:
                 raise Refusal(f"the dict has no key {name!r}")
             return objects.adopt(cx, found, str(name))
-    raise Refusal(f"{describe(owner)} cannot be subscripted here", "use an array")
+    raise Refusal(f"{describe(owner)} cannot be subscripted here", _USE_AN_ARRAY)
 
 
 def write(cx: Context, site: Site, owner: Value, key: Value, value: Value) -> Value:
     if isinstance(owner, Choice):
         return branches.for_each_option(cx, site, owner, lambda option: write(cx, site, option, key, value))
     if not isinstance(owner, ArrayValue):
-        raise Refusal(f"an item of {describe(owner)} cannot be assigned", "use an array")
+        raise Refusal(f"an item of {describe(owner)} cannot be assigned", _USE_AN_ARRAY)
     view = view_or_copy(cx, site, owner if isinstance(owner, View) else storage.materialise(cx, site, owner))
     if not isinstance(view, View):
         return write(cx, site, view, key, value)
