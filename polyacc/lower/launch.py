@@ -37,6 +37,8 @@ from polyacc.schedule.tree import Node
 _LARGEST_PRIVATE_BYTES = 1024
 #: The threads of a launch that has such arrays share about this much.
 _SCRATCH_BYTES = 1 << 28
+#: The limit for a launch of one block.
+_MOST_SCRATCH_BYTES = 1 << 31
 #: The most blocks of a launch whose blocks each need memory of their own.
 _FEW_BLOCKS = 1024
 #: Left to itself, ptxas would spill to fit a second block of more threads than this on a multiprocessor.
@@ -125,9 +127,7 @@ class Launcher:
         most: Expr | None = None,
     ) -> tuple[Expr, ...]:
         """The blocks to launch, for a kernel whose loops wrap around its grid. `few` caps them, at `most`."""
-        scratch = build.add(
-            *(build.mul(*a.shape, a.type.size) for a in _large_arrays(_declared(design.body, site)))
-        )
+        scratch = _scratch_bytes(design, site)
         left: Expr | None = None
         if few or self.options.tiny_tiles or scratch != build.const(0):
             left = build.const(3 if self.options.tiny_tiles else _FEW_BLOCKS)
@@ -144,6 +144,7 @@ class Launcher:
         return (*grid, *SINGLE[len(grid) :])
 
     def launch(self, site: Site, node: Node, design: Design, grid: tuple[Expr, ...] = SINGLE) -> Body:
+        _require_room(_scratch_bytes(design, site), design.threads, node)
         body, scratch = self._with_scratch(
             _declared(design.body, site), build.mul(*grid, design.threads), site
         )
@@ -163,8 +164,11 @@ class Launcher:
         arrays = _large_arrays(body)
         if not arrays:
             return body, ()
-        if not walk.variables(*(extent for array in arrays for extent in array.shape)) <= self._order.keys():
-            raise Unmodelled("a local array inside a loop has a size that is not known at the call")
+        counters = {stmt.counter for stmt in walk.statements(body) if isinstance(stmt, For)}
+        if walk.variables(*(extent for array in arrays for extent in array.shape)) & (
+            walk.written_by(body) | counters
+        ):
+            raise Unmodelled("a local array inside a loop has a size that is not known before the loop")
         count = site.names.variable("threads")
         own = build.add(THREAD_IN_BLOCK, build.mul(BLOCK_IN_GRID, THREADS_IN_BLOCK))
 
@@ -201,6 +205,24 @@ class Launcher:
         scalars -= {stmt.counter for stmt in statements if isinstance(stmt, For)}
         scalars |= walk.variables(*(stride for array in arrays for stride in array.strides))
         return tuple(sorted(arrays | scalars, key=lambda item: (-self._order.get(item, -1), item.name)))
+
+
+def _scratch_bytes(design: Design, site: Site) -> Expr:
+    """Of each thread."""
+    return build.add(*(build.mul(*a.shape, a.type.size) for a in _large_arrays(_declared(design.body, site))))
+
+
+def _require_room(scratch: Expr, threads: int, node: Node) -> None:
+    witness, fits = (
+        node.group.region.scope.witness,
+        build.apply(Op.LE, scratch, _MOST_SCRATCH_BYTES // threads),
+    )
+    if (
+        threads > 1
+        and witness.is_static(fits)
+        and not witness.assume(fits, "a block's local arrays fit in memory")
+    ):
+        raise Unmodelled("its local arrays are too large for every thread of a block to have its own")
 
 
 def _declared(body: Body, site: Site) -> Body:

@@ -6,8 +6,8 @@ import islpy as isl
 
 from polyacc.compiled import Transfer
 from polyacc.ir import Array, Block, Body, Expr, Function, build, walk
-from polyacc.model.context import EVERYTHING, between, constant, eliminate, renew_budget, tuple_of
-from polyacc.model.dataflow import certain_writes, unfed_reads
+from polyacc.model.context import renew_budget
+from polyacc.model.dataflow import certain_writes, unfed_reads, whole
 from polyacc.model.region import Region
 from polyacc.schedule.outline import Outline
 
@@ -43,16 +43,10 @@ def _exposed(array: Array, region: Region) -> isl.Set | None:
     """The calls in which the region leaves an element unwritten, or reads one that it has not written."""
     references = [reference for reference in region.references if reference.storage == array]
     accesses = [access for reference in references for access in reference.accesses]
-    extents = [region.scope.form(extent) for extent in array.shape]
-    if not references or any(len(a.element) != len(extents) or not a.is_affine for a in accesses):
+    if not references or any(len(a.element) != len(array.shape) or not a.is_affine for a in accesses):
         return None
-    names = [f"e{axis}" for axis in range(len(extents))]
-    box = EVERYTHING
-    for name, extent in zip(names, extents, strict=True):
-        if extent is None:
-            return None
-        box = box.intersect(between(name, constant(0), extent.value.sub(constant(1))))
-    unwritten = eliminate(box.unbind_params(tuple_of("M", names)), names)
+    if (unwritten := whole(array, region.scope)) is None:
+        return None
     for writes in (each for reference in references for each in certain_writes(reference)):
         unwritten = unwritten.subtract(writes.range())
     return unwritten.params().union(unfed_reads(region, array)).coalesce()

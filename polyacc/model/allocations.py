@@ -10,12 +10,13 @@ import islpy as isl
 from polyacc.errors import Unmodelled
 from polyacc.ir import Allocate, Array, Assign, Body, Expr, For, Load, Stmt, Var, build, walk
 from polyacc.model.context import extremes
+from polyacc.model.region import region_scope
 from polyacc.model.scope import Scope
 from polyacc.model.temporaries import inside
 
 
 def with_steady_sizes(body: Body, scope: Scope) -> Body:
-    """Gives an array that is allocated in a loop the largest size that it has in any iteration."""
+    """Gives an array that is allocated in a `for` the largest size that it has in any iteration."""
     largest: dict[Array, Array] = {}
 
     def visit(stmts: Body, scope: Scope, in_loop: bool, known: dict[Var, Expr]) -> None:
@@ -33,8 +34,10 @@ def with_steady_sizes(body: Body, scope: Scope) -> Body:
             known = {variable: value for variable, value in known.items() if variable not in written}
             if isinstance(stmt, Assign) and isinstance(stmt.target, Var) and scope.knows(stmt.value):
                 known[stmt.target] = stmt.value
+            starts_nest = isinstance(stmt, For) and not in_loop
+            within = inside(stmt, region_scope((stmt,), scope) if starts_nest else scope, in_loop)[0]
             for inner in walk.bodies(stmt):
-                visit(inner, *inside(stmt, scope, in_loop), known)
+                visit(inner, within, in_loop or starts_nest, known)
 
     if any(isinstance(stmt, Allocate) for stmt in walk.statements(body)):
         visit(body, scope, False, {})
@@ -44,6 +47,8 @@ def with_steady_sizes(body: Body, scope: Scope) -> Body:
 
 
 def _largest(extent: Expr, scope: Scope, allocation: Allocate) -> Expr:
+    if scope.knows(extent) and walk.variables(extent).isdisjoint(scope.counters):
+        return build.maximum(extent, 0)
     form = scope.form(extent)
     if form is not None:
         values = scope.at_the_call(isl.Set.from_pw_aff(form.value).intersect_params(scope.domain))

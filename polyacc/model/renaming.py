@@ -10,13 +10,29 @@ from dataclasses import replace
 
 import islpy as isl
 
-from polyacc.ir import Allocate, Array, Assign, Body, Expr, For, If, Load, Names, Stmt, build, walk
+from polyacc.ir import (
+    Allocate,
+    Array,
+    Assign,
+    Body,
+    Expr,
+    For,
+    If,
+    Load,
+    Names,
+    Stmt,
+    Var,
+    build,
+    source_name,
+    walk,
+)
 from polyacc.ir.layout import constant_bytes
 from polyacc.model.accesses import Mode, Reference
 from polyacc.model.context import DIM, IN, bounding_box, extremes, project, renew_budget, tuple_of, union
-from polyacc.model.dataflow import certain_writes, unfed_reads
+from polyacc.model.dataflow import certain_writes, in_range, unfed_reads
 from polyacc.model.dependences import Kind, first_difference_at
 from polyacc.model.region import Region
+from polyacc.model.scope import Scope
 from polyacc.model.statements import common_depth
 from polyacc.normalize.counters import over_box
 
@@ -24,22 +40,46 @@ from polyacc.normalize.counters import over_box
 _Box = list[tuple[Expr, Expr]]
 
 
-def with_private_scratch(region: Region, names: Names) -> Body | None:
+def with_private_scratch(region: Region, names: Names, temporaries: Collection[Array]) -> Body | None:
     """An array that each iteration of a loop fills before reading it becomes local to the iteration.
 
-    The last iteration copies its own back, since the caller may look at it.
+    The last iteration copies its own back, unless the array is one of the `temporaries`, which nothing
+    after the region reads.
     """
-    depths = {}
-    for array, references in _arrays_with_false_dependences(region):
-        shared = common_depth(reference.statement for reference in references)
-        fed = (depth for depth in range(shared, 0, -1) if unfed_reads(region, array, depth).is_empty())
-        if depth := next(fed, 0):
-            depths[array] = depth, references
     body = region.body
-    for array, (depth, references) in depths.items():
-        if _frees_a_loop(region, array, references[0], depth, depths):
-            body = _privatized(body, region, array, references, depth, names)
+    for outermost in dict.fromkeys(each.counters[0] for each in region.statements if each.loops):
+        nest, depths = _nest(region, outermost), {}
+        for array, references in _arrays_with_false_dependences(nest):
+            shared = common_depth(reference.statement for reference in references)
+            if depth := next((at for at in range(shared, 0, -1) if _is_refilled(nest, array, at)), 0):
+                depths[array] = depth, references
+        for array, (depth, references) in depths.items():
+            if _frees_a_loop(nest, array, references[0], depth, depths):
+                readers = (r for r in region.references if r.storage == array and r.mode is not Mode.WRITE)
+                is_dead = array in temporaries and all(each in references for each in readers)
+                body = _privatized(body, nest, references, depth, is_dead, names)
     return None if body is region.body else body
+
+
+def _nest(region: Region, outermost: Var) -> Region:
+    inside = tuple(each for each in region.statements if outermost in each.counters)
+    return replace(
+        region,
+        statements=inside,
+        references=tuple(each for each in region.references if each.statement in inside),
+        dependences=tuple(d for d in region.dependences if all(end in inside for end in d.ends)),
+    )
+
+
+def _is_refilled(nest: Region, array: Array, depth: int) -> bool:
+    reason = f"each iteration fills `{source_name(array.name)}` before reading it"
+    return _never(nest.scope, unfed_reads(nest, array, depth), reason)
+
+
+def _never(scope: Scope, event: isl.Set, reason: str) -> bool:
+    """With a guard only where the answer is yes: the array is then left as it is, which suits any call."""
+    happens = scope.witness.peek(scope.symbols.condition(scope.at_the_call(event)))
+    return not happens and scope.never(event, reason)
 
 
 def with_snapshots(region: Region, names: Names) -> Body | None:
@@ -47,6 +87,8 @@ def with_snapshots(region: Region, names: Names) -> Body | None:
     copies: list[Stmt] = []
     changes: dict[int, dict[Expr, Expr]] = {}
     for array, references in _arrays_with_false_dependences(region):
+        if not all(a.is_affine and not walk.can_fault(a.place) for each in references for a in each.accesses):
+            continue
         early = [
             each for each in references if each.mode is Mode.READ and _sees_only_old_values(region, each)
         ]
@@ -68,7 +110,7 @@ def with_snapshots(region: Region, names: Names) -> Body | None:
 
 
 def _arrays_with_false_dependences(region: Region) -> Iterator[tuple[Array, list[Reference]]]:
-    """Only those whose subscripts the model has exactly as they are written."""
+    """Only those whose axes the model has as they are written."""
     for array in dict.fromkeys(d.source.storage for d in region.dependences if d.kind is Kind.FALSE):
         renew_budget()
         references = [reference for reference in region.references if reference.storage == array]
@@ -76,10 +118,7 @@ def _arrays_with_false_dependences(region: Region) -> Iterator[tuple[Array, list
         if (
             isinstance(array, Array)
             and array not in region.owners
-            and all(
-                a.is_affine and len(a.element) == len(array.shape) and not walk.can_fault(a.place)
-                for a in accesses
-            )
+            and all(len(access.element) == len(array.shape) for access in accesses)
         ):
             yield array, references
 
@@ -113,30 +152,36 @@ def _frees_a_loop(
 
 
 def _privatized(
-    body: Body, region: Region, array: Array, references: Sequence[Reference], depth: int, names: Names
+    body: Body, nest: Region, references: Sequence[Reference], depth: int, is_dead: bool, names: Names
 ) -> Body:
-    """Unchanged unless the last iteration overwrites all that any iteration writes, and that is a box."""
+    """Unchanged if the array lives on, unless the last iteration overwrites a box of all that any touches."""
 
     def by_iteration(relation: isl.Map) -> isl.Map:
         outer = relation.project_out(IN, depth, relation.dim(IN) - depth)
         return outer.reset_tuple_id(IN) if outer.has_tuple_id(IN) else outer
 
     renew_budget()
-    elements = union(reference.relation.range() for reference in references)
+    array, scope = references[0].storage, nest.scope
+    assert isinstance(array, Array)
+    elements = union(in_range(reference, scope).range() for reference in references)
     last = union(by_iteration(reference.relation).domain() for reference in references).lexmax()
     final = [last.apply(by_iteration(writes)) for each in references for writes in certain_writes(each)]
-    box = _box(region, elements)
-    if box is None or not final or not bounding_box(elements).is_subset(union(final).reset_tuple_id()):
+    if not final or (box := _box(nest, elements)) is None:
         return body
-    counters, symbols = references[0].statement.counters[:depth], region.scope.symbols
-    is_last = symbols.condition(last.bind(tuple_of("", [symbols.name(counter) for counter in counters])))
-    own = _like(array, box, names)
+    counters, own = references[0].statement.counters[:depth], _like(array, box, names)
+    copy_back: Body = ()
+    if not is_dead:
+        stale = bounding_box(elements).subtract(union(final).reset_tuple_id()).params()
+        if not _never(scope, stale, f"the last iteration fills `{source_name(array.name)}`"):
+            return body
+        is_last = last.bind(tuple_of("", [scope.symbols.name(counter) for counter in counters]))
+        copy_back = (If(scope.symbols.condition(is_last), _copy(array, own, box, names)),)
 
     def rule(stmt: Stmt) -> Iterable[Stmt]:
         if not isinstance(stmt, For) or stmt.counter != counters[-1]:
             return [stmt]
         work = walk.rewrite_statements(stmt.body, lambda inner: [walk.replace_arrays(inner, {array: own})])
-        return [replace(stmt, body=(Allocate(own), *work, If(is_last, _copy(array, own, box, names))))]
+        return [replace(stmt, body=(Allocate(own), *work, *copy_back))]
 
     return walk.rewrite_statements(body, rule)
 
@@ -147,7 +192,9 @@ def _box(region: Region, elements: isl.Set) -> _Box | None:
     exists = symbols.condition(elements.params())
     box = []
     for axis in range(elements.dim(DIM)):
-        low, high = extremes(project(elements, [axis]).remove_divs())
+        if not (values := project(elements, [axis]).remove_divs()).is_bounded():
+            return None
+        low, high = extremes(values)
         start, stop = (
             build.select(exists, symbols.value(limit), 0) for limit in (low, high.add_constant_val(1))
         )

@@ -6,6 +6,7 @@ The host keeps scalar arithmetic outside loops, and the control that the model c
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -247,8 +248,9 @@ class _Outliner:
         """The region with more storage for some array, if that makes it more parallel."""
         if scheduled.region.premise != build.TRUE:  # the rewritten code would also run where it fails
             return None
+        scratch = functools.partial(with_private_scratch, temporaries=place.temporaries)
         # A copy of a whole array costs a CPU more than its few cores gain.
-        for propose in (with_private_scratch, with_snapshots)[: 1 + self.planner.allow_skewing]:
+        for propose in (scratch, with_snapshots)[: 1 + self.planner.allow_skewing]:
             if body := propose(scheduled.region, self.names):
                 marked = self.body(body, replace(place, may_rename=False))
                 regions = self._regions_in(marked)

@@ -71,7 +71,7 @@ class Planner:
         if math.prod(axis.constant_extent or WARP_SIZE for axis in band.axes) >= WARP_SIZE:
             return self._mapped(band, repeated)
         # A handful of points, such as three coordinates: there may be more parallelism inside each.
-        if band.has_inner_loops and is_parallel(looped := self._looped(band.group, band.axes[0].coordinate)):
+        if band.has_inner_loops and is_parallel(looped := self.looped(band.group, band.axes[0].coordinate)):
             return looped
         worth_it = self.allow_few_points and (band.has_inner_loops or not repeated)
         return self._mapped(band, repeated) if worth_it else Serial(cluster.group)
@@ -87,7 +87,7 @@ class Planner:
         best: Node = Serial(group)
         if max(map(len, group.free_loops.values())) > 1:
             for coordinate in self._outer_loops(group):
-                candidate = self._looped(group, coordinate)
+                candidate = self.looped(group, coordinate)
                 if is_parallel(candidate) and (
                     isinstance(best, Serial) or loops_in_order(candidate) < loops_in_order(best)
                 ):
@@ -113,7 +113,7 @@ class Planner:
                 ):
                     yield candidate
 
-    def _looped(self, group: Group, coordinate: Coordinate) -> Node:
+    def looped(self, group: Group, coordinate: Coordinate) -> Node:
         (axis,) = group.axes([coordinate], "step")
         inside = group.at([axis])
         if inside.free_loops == group.free_loops:

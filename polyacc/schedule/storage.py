@@ -5,6 +5,7 @@ The model gave every iteration its own copy. Copies that are never alive togethe
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,10 +15,10 @@ import islpy as isl
 
 from polyacc.ir import Array, Var, walk
 from polyacc.model.accesses import Reference, Storage
-from polyacc.model.context import project, renew_budget, union
+from polyacc.model.context import DIM, OUT, project, renew_budget, union
 from polyacc.model.region import Region
 from polyacc.model.statements import Statement
-from polyacc.schedule.group import Axis, Group, crosses
+from polyacc.schedule.group import Axis, Group, as_map, crosses
 from polyacc.schedule.tree import Node, Parallel, Sequential, Waves, children, holders, path_to
 
 
@@ -54,8 +55,10 @@ def assign_homes(
     for storage, references in uses.items():
         if storage in outlives:
             homes[storage] = Home(Level.GLOBAL)
-        elif isinstance(storage, Var) or storage in region.owners:
+        elif isinstance(storage, Var):
             homes[storage] = _home(region, root, references)
+        elif storage in region.owners:
+            homes[storage] = _scalar_home(region, root, references) or _home(region, root, references)
         elif storage in temporaries and (home := _scalar_home(region, root, references)):
             homes[storage] = home
     return homes
@@ -68,6 +71,8 @@ def _scalar_home(region: Region, root: Node, references: Sequence[Reference]) ->
     around = _around(region, root, references)
     domains = _domains_at(region, references, around)
     touched = union(domains[reference.statement].apply(reference.relation) for reference in references)
+    if around and not children(around[-1]):  # the copies' lives follow one another
+        touched = project(touched, range(len(references[0].copies), touched.dim(DIM)))
     # A tile runs its loops one after another, not point by point.
     mappings = [node.mapping for node in around if isinstance(node, Parallel)]
     if not mappings or isinstance(mappings[0], Waves) or not touched.is_singleton():
@@ -87,12 +92,26 @@ def _home(region: Region, root: Node, references: Sequence[Reference]) -> Home:
         )
 
     around = _around(region, root, references)
-    if around and not children(around[-1]):
-        return Home(Level.THREAD)  # one thread runs the copies' lives one after another, in source order
+    if around and not children(around[-1]):  # one thread runs the copies' lives in turn, in source order
+        return Home(Level.GLOBAL if _points_keep_apart(references, around) else Level.THREAD)
     kernel = next((at for at, node in enumerate(around) if isinstance(node, Parallel)), len(around))
     if kernel < len(around) and not isinstance(storage, Array) and not varying(around):
         return Home(Level.TEAM)
     return Home(Level.GLOBAL, varying(around[:kernel]))
+
+
+def _points_keep_apart(references: Sequence[Reference], around: Sequence[Node]) -> bool:
+    """Whether each point of a kernel has its own part of an array, so that one copy serves them all."""
+    axes = [axis.coordinate for node in around if isinstance(node, Parallel) for axis in _axes(node)]
+    if not axes or isinstance(references[0].storage, Var):
+        return False
+    users = (
+        each.relation.project_out(OUT, 0, len(each.copies))
+        .reverse()
+        .apply_range(as_map(axes, each.statement))
+        for each in references
+    )
+    return functools.reduce(isl.Map.union, users).is_single_valued()
 
 
 def _around(region: Region, root: Node, references: Sequence[Reference]) -> list[Node]:

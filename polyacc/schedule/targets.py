@@ -23,6 +23,7 @@ from polyacc.schedule.strategies.transpose import find_transpose
 from polyacc.schedule.strategies.wavefront import tile_wavefront, wavefront_with_totals
 from polyacc.schedule.strides import fastest_first
 from polyacc.schedule.tree import Parallel, Threads
+from polyacc.schedule.workspaces import around_large_arrays
 
 
 def planner_for(options: Options, is_thorough: bool) -> Planner:
@@ -59,6 +60,7 @@ def planner_for(options: Options, is_thorough: bool) -> Planner:
         allow_atomics=True,
         allow_skewing=True,
         tilings=(
+            functools.partial(around_large_arrays, options),
             functools.partial(block_elimination, options),
             functools.partial(save_pivots, options),
             split_loop,

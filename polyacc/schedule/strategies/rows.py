@@ -15,7 +15,19 @@ from polyacc.schedule.fusion import can_store
 from polyacc.schedule.group import as_map
 from polyacc.schedule.planner import Planner
 from polyacc.schedule.strides import fastest_first, step_cost
-from polyacc.schedule.tree import Columns, Parallel, Rows, Sequential, Serial, Threads, nodes, path_to
+from polyacc.schedule.tree import (
+    Columns,
+    Node,
+    Parallel,
+    Rows,
+    Sequential,
+    Serial,
+    Steps,
+    Threads,
+    holders,
+    nodes,
+    path_to,
+)
 
 #: The columns that one lane keeps in registers.
 _COLUMNS_A_LANE = 16
@@ -23,6 +35,8 @@ _COLUMNS_A_LANE = 16
 _LARGEST_COLUMN = 250
 #: Fewer long rows than this leave much of a large GPU idle, unless each is split across blocks.
 _FEW_ROWS = 1024
+#: With a thread each, these keep a large GPU fairly busy.
+_MANY_POINTS = 1 << 14
 
 
 def find_rows(band: Band) -> Rows | None:
@@ -42,6 +56,8 @@ def find_rows(band: Band) -> Rows | None:
     deepest = band.point.deepest
     if not all(isinstance(path_to(team, statement)[-1], Parallel) for statement in deepest):
         return None
+    if _stores_a_scalar_for_each_lane(band, team) and _has_many_points(band):
+        return None
     axes = fastest_first(band.group, band.axes)
     loops = [node.band for node in nodes(team) if isinstance(node, Parallel)]
     heavy = [loop for loop in loops if any(statement in loop.group.domains for statement in deepest)]
@@ -50,6 +66,27 @@ def find_rows(band: Band) -> Rows | None:
     lanes_are_contiguous = bool(band.column_sums) or 4 * along_lanes <= 3 * along_points
     # A band of one axis may have too few points to fill the device, whatever the strides.
     return Rows(tuple(axes), team, lanes_are_contiguous) if lanes_are_contiguous or len(axes) == 1 else None
+
+
+def _stores_a_scalar_for_each_lane(band: Band, team: Node) -> bool:
+    """Whether lanes would fill in a value for each iteration, with more copies than any array has."""
+    for node in nodes(team):
+        for d in node.group.dependences if isinstance(node, Steps) else ():
+            source, sink = d.ends
+            is_repeated = any(depth < len(d.source.copies) for depth in node.group.free_loops[source])
+            if (
+                is_repeated
+                and holders(node, source) != holders(node, sink)
+                and not can_store(band.group, d.source)
+            ):
+                return True
+    return False
+
+
+def _has_many_points(band: Band) -> bool:
+    scope = band.group.region.scope
+    count = build.mul(*(static_extent(scope, axis.low, axis.high) for axis in band.axes))
+    return scope.witness.assume(build.apply(Op.GE, count, _MANY_POINTS), "there are points for many threads")
 
 
 def with_rows_in_registers(band: Band, rows: Rows, options: Options, insist: bool) -> Rows | None:
