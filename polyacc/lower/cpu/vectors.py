@@ -41,8 +41,9 @@ def vectorised(loop: MarkedFor, names: Names) -> Body:
         if not isinstance(stmt, MarkedUpdate) or stmt.reference not in loop.loop.sums:
             return [stmt]
         own = Update(totals[_key(stmt)][1], stmt.op, stmt.value, position=stmt.position)
-        is_number = build.negate(build.apply(Op.IS_NAN, stmt.value))
-        return [Update(is_clean, Op.AND, is_number), own] if stmt.flipped else [own]
+        if not stmt.flipped:
+            return [own]
+        return [Update(is_clean, Op.AND, build.negate(build.apply(Op.IS_NAN, stmt.value))), own]
 
     start = [Assign(total, identity(update.op, total.type)) for update, total in totals.values()]
     fast = replace(loop, body=walk.rewrite_statements(loop.body, rule), independent=True)
