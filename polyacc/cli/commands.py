@@ -20,6 +20,7 @@ from polyacc.cli import output, reference
 from polyacc.cli.bench import Limits, bench
 from polyacc.cli.cache import cache
 from polyacc.cli.doctor import doctor
+from polyacc.cli.export import export_function
 from polyacc.cli.programs import Sample, arguments_for, load_source, sample_call
 from polyacc.cli.usage import pins_of
 from polyacc.compiled import Variant
@@ -85,6 +86,11 @@ def _compile(options: argparse.Namespace) -> int:
             file.write(text.encode())
     else:
         sys.stdout.write(text)
+    return 0
+
+
+def _export(options: argparse.Namespace) -> int:
+    export_function(options, _options(options, "cuda"))
     return 0
 
 
@@ -208,6 +214,7 @@ def _bench(options: argparse.Namespace) -> int:
 COMMANDS: dict[str, Callable[[argparse.Namespace], int]] = {
     "compile": _compile,
     "explain": _explain,
+    "export": _export,
     "run": _run,
     "bench": _bench,
     "tune": _tune,

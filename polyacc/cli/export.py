@@ -54,7 +54,7 @@ def _samples(source: Source, options: argparse.Namespace) -> Iterator[Sample]:
 
 def _is_generated(path: Path) -> bool:
     with path.open("rb") as file:
-        return b"`polyacc export`" in file.readline(200)
+        return export.MARK.encode() in file.readline(200)
 
 
 def _write(folder: Path, files: Mapping[str, str], stale: str) -> None:

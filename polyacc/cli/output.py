@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import shutil
 import zipfile
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+
+_numbers = itertools.count()
 
 
 def require_writable(path: str, source: str) -> None:
@@ -32,7 +35,7 @@ def replacing(path: str) -> Iterator[BinaryIO]:
             yield file
         return
     target = Path(path).resolve()
-    partial = target.with_name(f".polyacc-{os.getpid()}.partial")
+    partial = target.with_name(f".polyacc-{os.getpid()}-{next(_numbers)}.partial")
     try:
         with open(partial, "xb") as file:
             yield file

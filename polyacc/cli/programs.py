@@ -191,7 +191,7 @@ def _extents(source: CSource, given: Mapping[str, Any], scalars: Values, fallbac
     return found
 
 
-def sample_call(source: Source, words: Sequence[str]) -> Sample:
+def sample_call(source: Source, words: Sequence[str], large: int = sampling.LARGE) -> Sample:
     """A C function's arrays are never made, so they may be as large as the user likes."""
     if not isinstance(source, CSource):
         call = JitFunction(source, Settings("cpu")).prepare((), arguments_for(source, words, seed=0))
@@ -200,12 +200,12 @@ def sample_call(source: Source, words: Sequence[str]) -> Sample:
     known = _scalars(source, given)
     integers = {name: value for name, value in known.items() if isinstance(value, int)}
     integers = sampling.choose_integers(
-        function, integers, lambda chosen: _fixed_extents(source, given, chosen)
+        function, integers, lambda chosen: _fixed_extents(source, given, chosen), large
     )
     scalars = (
         {item.name: _SAMPLE_FLOAT for item in function.parameters if isinstance(item, Var)} | known | integers
     )
-    values = scalars | _extents(source, given, scalars, sampling.LARGE)
+    values = scalars | _extents(source, given, scalars, large)
     for parameter, arrays in _arrays(source):
         if isinstance(given.get(parameter.name), np.ndarray | int | float) and not parameter.is_boxed:
             binding.views_of(parameter, given[parameter.name], scalars)

@@ -14,9 +14,8 @@ _SMALL = (3, 1)
 _STARTS = (8, 4, 2, 1)
 
 
-def _largest(is_fine: Callable[[int], bool], low: int) -> int:
-    """By bisection, up to LARGE. `low` is fine."""
-    high = LARGE
+def _largest(is_fine: Callable[[int], bool], low: int, high: int) -> int:
+    """By bisection. `low` is fine."""
     if is_fine(high):
         return high
     if not is_fine(low + 1):
@@ -28,7 +27,7 @@ def _largest(is_fine: Callable[[int], bool], low: int) -> int:
 
 
 def choose_integers(
-    function: Function, given: Integers, limits: Callable[[Integers], Mapping[str, int]]
+    function: Function, given: Integers, limits: Callable[[Integers], Mapping[str, int]], large: int
 ) -> Integers:
     """A value for every integer parameter. `limits` gives the fixed first extents for such values."""
     scalars = [item for item in function.parameters if isinstance(item, Var) and not item.type.is_float]
@@ -48,10 +47,10 @@ def choose_integers(
 
     def grown(base: Integers, which: Sequence[Var]) -> Integers:
         faults, low = judge(base)[0], min(base[scalar.name] for scalar in which)
-        size = _largest(lambda value: judge(setting(base, which, value))[0] <= faults, low)
+        size = _largest(lambda value: judge(setting(base, which, value))[0] <= faults, low, large)
         return setting(base, which, size)
 
-    best = setting(given, free, LARGE)
+    best = setting(given, free, large)
     for scalar in free:  # one that gives more work, or fewer faults for the same, when it is small
         best = min(
             best, *(setting(best, [scalar], value) for value in _SMALL), key=lambda it: judge(it)[::-1]

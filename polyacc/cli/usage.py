@@ -30,10 +30,15 @@ def _define(text: str) -> tuple[str, str]:
     return name, value if has_value else "1"
 
 
-def _pin(text: str) -> tuple[str, int | str]:
+def _assignment(text: str) -> tuple[str, str]:
     name, _, value = text.partition("=")
     if not (name and value):
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name, value
+
+
+def _pin(text: str) -> tuple[str, int | str]:
+    name, value = _assignment(text)
     return name, int(value) if re.fullmatch(r"-?[0-9]{1,18}", value) else value
 
 
@@ -138,6 +143,37 @@ def _explain() -> argparse.ArgumentParser:
     return parser
 
 
+def _export() -> argparse.ArgumentParser:
+    parser = _command(
+        "export",
+        "Writes a function as C, PTX and a header, to be linked in place of the original. It needs no GPU,\n"
+        f"and the program needs no Python.\n{_SAMPLE}",
+        "gemm.c -o gpu",
+        "spmv.c -o gpu --arch sm_80 --extent 'x=m' --extent 'values=offsets[n]'",
+    )
+    _add_arch(parser)
+    add = parser.add_argument
+    add("-o", "--output", metavar="DIR", required=True, help="the folder for the files")
+    add(
+        "--also",
+        metavar="'NAME=VALUE ...'",
+        action="append",
+        default=[],
+        type=lambda text: list(map(_value, text.split())),
+        help="the values that differ in another call, which may need kernels of its own",
+    )
+    add(
+        "--extent",
+        dest="extents",
+        metavar="POINTER=FORMULA",
+        action="append",
+        default=[],
+        type=_assignment,
+        help="the elements behind a pointer, where only the data tells",
+    )
+    return parser
+
+
 def _run() -> argparse.ArgumentParser:
     parser = _command(
         "run",
@@ -204,6 +240,7 @@ def _cache() -> argparse.ArgumentParser:
 _COMMANDS = {
     "compile": (_compile, "write a function's GPU kernels as PTX"),
     "explain": (_explain, "say what runs in parallel, and why the rest does not"),
+    "export": (_export, "write a function as C and PTX, for a program without Python"),
     "run": (_run, "call a function on given or seeded data, and check it"),
     "bench": (_bench, "time a function beside the C compiler's code"),
     "tune": (_tune, "find and record the fastest strategies and tile sizes"),

@@ -13,13 +13,13 @@ from importlib import resources
 
 from polyacc.export import files
 from polyacc.export.extents import stated_extent
-from polyacc.export.files import RUNTIME
+from polyacc.export.files import MARK, RUNTIME
 from polyacc.export.interface import Interface, of_c, of_python
 from polyacc.export.variants import compile_variants
 from polyacc.ir.evaluate import Values
 from polyacc.options import Options
 
-__all__ = ["Export", "Interface", "export", "of_c", "of_python"]
+__all__ = ["MARK", "Export", "Interface", "export", "of_c", "of_python"]
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from polyacc.options import Options
 #: It changes with anything that generated code and the runtime's header agree on.
 FORMAT = 1
 RUNTIME = f"polyacc_export_{FORMAT}.h"
-#: How every generated file begins, after the sign of a comment.
-MARK = "Made by `polyacc export`"
+#: The first line of each file that an export writes has this.
+MARK = "`polyacc export`"
 
 #: No array has an extent or a stride of more bits.
 _SIZE_BITS = 48
@@ -31,7 +31,7 @@ _NO_FUSING = """#ifdef __clang__
 
 def origin(interface: Interface, options: Options) -> str:
     source = PurePath(interface.function.position.file).name
-    return comment(f"{MARK} from {source}, for {options.arch}, in format {FORMAT}.")
+    return comment(f"Made by {MARK} from {source}, for {options.arch}, in format {FORMAT}.")
 
 
 def header(interface: Interface, options: Options) -> str:

@@ -20,6 +20,9 @@ from polyacc.ir.printer import format_expr
 
 _TYPE_WORDS = r"(?:const|volatile|signed|unsigned|char|short|int|long|float|double|_Bool|_Float16|__bf16|__int128)"
 
+#: The nodes that get a number from behind a pointer, and do not convert it.
+_READS = ("call", "member", "subscript", "unary")
+
 
 @dataclass(frozen=True)
 class Buffer:
@@ -237,7 +240,7 @@ def _tests_a_pointer(node: Node) -> bool:
     """A pointer is an expression without the type of a number."""
     if node.kind in ("unary", "binary") and node.value in ("!", "==", "!=", "&&", "||"):
         tested = node.children
-    elif node.kind in ("if", "while", "conditional") or (node.type is Type.BOOL and node.kind != "index"):
+    elif node.kind in ("if", "while", "conditional") or (node.type is Type.BOOL and node.kind not in _READS):
         tested = node.children[:1]
     else:
         tested = ()

@@ -131,7 +131,7 @@ def references(statements: Sequence[Statement], owners: Mapping[Storage, Var]) -
         own = {stmt.array for stmt in walk.statements(statement.body) if isinstance(stmt, Allocate)}
         distinct = {
             (a.place, a.mode, a.scope, a.certain, id(a.update)): a
-            for a in reversed(list(_accesses(statement.body, statement.scope, certain=True)))
+            for a in reversed(list(accesses_in(statement.body, statement.scope, certain=True)))
             if walk.storage(a.place) in written and walk.storage(a.place) not in own
         }
         for access in reversed(distinct.values()):
@@ -151,7 +151,7 @@ def array_accesses(statements: Sequence[Statement]) -> dict[Array, list[tuple[St
     for statement in statements:
         renew_budget()
         own = {stmt.array for stmt in walk.statements(statement.body) if isinstance(stmt, Allocate)}
-        for access in _accesses(statement.body, statement.scope, certain=True):
+        for access in accesses_in(statement.body, statement.scope, certain=True):
             if isinstance(access.place, Load) and access.place.array not in own:
                 found[access.place.array].append((statement, access))
     return {array: _with_elements(array, uses, ()) for array, uses in found.items()}
@@ -169,7 +169,7 @@ def _copies(
     return None if owner in inner else ()
 
 
-def _accesses(body: Body, scope: Scope, certain: bool) -> Iterator[Access]:
+def accesses_in(body: Body, scope: Scope, certain: bool) -> Iterator[Access]:
     for stmt in body:
         reads = (stmt.value, *walk.operands(stmt.target)) if isinstance(stmt, Update) else walk.inputs(stmt)
         for expr in reads:
@@ -182,12 +182,12 @@ def _accesses(body: Body, scope: Scope, certain: bool) -> Iterator[Access]:
             case If(condition):
                 is_affine = scope.condition(condition) is not None
                 for arm, inside in zip(walk.bodies(stmt), scope.branches(condition), strict=True):
-                    yield from _accesses(arm, inside, certain and is_affine)
+                    yield from accesses_in(arm, inside, certain and is_affine)
             case For():
                 entered = scope.inside(stmt)
-                yield from _accesses(stmt.body, entered or scope, certain and entered is not None)
+                yield from accesses_in(stmt.body, entered or scope, certain and entered is not None)
             case While() | Block():
-                yield from _accesses(stmt.body, scope, certain=False)
+                yield from accesses_in(stmt.body, scope, certain=False)
 
 
 def _reads(expr: Expr, scope: Scope, position: Position) -> Iterator[Access]:
@@ -206,9 +206,9 @@ def _reads(expr: Expr, scope: Scope, position: Position) -> Iterator[Access]:
 def first_extents(body: Body, scope: Scope) -> dict[Array, int | None]:
     """How far the call being compiled reaches along each array's first axis. None where the data decides."""
     extents: dict[Array, int | None] = {}
-    for access in _accesses(body, scope, certain=False):
+    for access in accesses_in(body, scope, certain=False):
         if isinstance(place := access.place, Load) and place.indices:
-            index, so_far = _unchecked(place.indices[0]), extents.get(place.array, 0)
+            index, so_far = unchecked(place.indices[0]), extents.get(place.array, 0)
             if so_far is None or (isinstance(place.indices[0], Subscript) and not access.scope.knows(index)):
                 extents[place.array] = None
             elif (last := greatest_value(access.scope, index)) is not None:
@@ -224,7 +224,7 @@ def no_negative_writes(body: Body, scope: Scope) -> isl.Set:
     granted = EVERYTHING
     if not scope.steady or not any(isinstance(e, Subscript) and e.from_end for e in walk.expressions(body)):
         return granted
-    for access in _accesses(body, scope, certain=False):
+    for access in accesses_in(body, scope, certain=False):
         counters = access.scope.counters - scope.counters
         for part in () if access.mode is Mode.READ else walk.operands(access.place):
             if not (isinstance(part, Subscript) and part.from_end and counters & walk.variables(part.index)):
@@ -239,7 +239,7 @@ def no_negative_writes(body: Body, scope: Scope) -> isl.Set:
     return granted
 
 
-def _unchecked(index: Expr) -> Expr:
+def unchecked(index: Expr) -> Expr:
     """The index wherever its check passes."""
     return counted_from_start(index) if isinstance(index, Subscript) else index
 
@@ -262,7 +262,7 @@ def _with_elements(
     rows: list[list[Expr]] = [list(copies) for _ in uses]
     splits = []
     for axis in range(len(storage.shape) if isinstance(storage, Array) else 0):
-        subscripts = [(_unchecked(walk.operands(access.place)[axis]), access.scope) for _, access in uses]
+        subscripts = [(unchecked(walk.operands(access.place)[axis]), access.scope) for _, access in uses]
         split = None
         if any(may_be_flattened(index, scope) for index, scope in subscripts):
             from polyacc.model.delinearize import delinearize  # sympy is slow to import

@@ -61,6 +61,14 @@ def greatest_value(scope: Scope, value: Expr) -> int | None:
     return scope.witness.peek(intervals.of(value)[1]) if is_reached else None
 
 
+def upper_limit(scope: Scope, value: Expr) -> Expr:
+    """The most that an index can be, in terms of the call and in a wide type, under guards."""
+    intervals = _Intervals(scope)
+    greatest = intervals.of(value)[1]
+    scope.witness.assume(build.all_of(dict.fromkeys(intervals.conditions)), "the subscripts do not wrap")
+    return greatest
+
+
 def static_extent(scope: Scope, low: isl.PwAff, high: isl.PwAff) -> Expr:
     """The most integers between two limits, in terms of the call. Many, if only the running code knows."""
     limits = static_extremes(scope, high.sub(low))

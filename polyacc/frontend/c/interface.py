@@ -25,6 +25,7 @@ class Parameter:
     #: The number of axes that the IR gives its elements.
     rank: int = 0
     is_file_scope: bool = False
+    declaration: Node | None = None
 
     @property
     def is_boxed(self) -> bool:
@@ -130,7 +131,7 @@ class Interface:
         return memory.first_element(memory.locate(store, ArrayType(element, None)))
 
     def _record(self, node: Node, parameter: Parameter) -> None:
-        self.parameters[node] = replace(parameter, is_file_scope="file" in node.flags)
+        self.parameters[node] = replace(parameter, is_file_scope="file" in node.flags, declaration=node)
         self._cx.parameters += parameter.parts.values()
 
     def add_parameter(self, node: Node, name: str) -> None:

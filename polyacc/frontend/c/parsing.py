@@ -158,6 +158,7 @@ class _Parser:
             fields.get("key", ""),
             tuple(fields.get("flags", ())),
             self._position(fields["at"]) if "at" in fields else NOWHERE,
+            fields.get("spelling", ""),
         )
 
     def drop_broken_declarations(self, reading: _Reading) -> _Reading:

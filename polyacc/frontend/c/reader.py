@@ -183,6 +183,7 @@ class _Reader:
             "value": cursor.spelling,
             "children": [*children, *(bodies or [{"kind": "block"}])],
             "declared": self._type(cursor.result_type, []),
+            "spelling": cursor.result_type.get_canonical().spelling,
         }
 
     def _variable(self, cursor: Cursor) -> Json:
@@ -199,6 +200,7 @@ class _Reader:
             "file": _kind(cursor.semantic_parent or cursor) is Kind.TRANSLATION_UNIT,
             "const": _is_const(cursor.type),
             "extern": cursor.storage_class is cindex.StorageClass.EXTERN and not initializer,
+            "internal": cursor.linkage is cindex.LinkageKind.INTERNAL,
         }
         return {
             "kind": "variable",
@@ -208,6 +210,7 @@ class _Reader:
             "children": initializer,
             "declared": self._type(cursor.type, [self.node(size) for size in sizes]),
             "flags": [flag for flag, holds in flags.items() if holds],
+            "spelling": cursor.type.get_canonical().spelling,
         }
 
     def _typedef_sizes(self, typedef: Cursor) -> Iterator[tuple[Json, Cursor]]:

@@ -26,10 +26,13 @@ class Node:
     declared: Node | None = None
     #: Tells variables of one name apart.
     key: str = ""
-    #: Of a variable: `static`, `file` (at file scope), `const`, `extern`. `fragments` adds `fragment` to its
-    #: functions, and `object` to their parameters, since arrays among them are no pointers.
+    #: Of a variable: `static`, `file` (at file scope), `const`, `extern`, `internal` (to its file).
+    #: `fragments` adds `fragment` to its functions, and `object` to their parameters, since arrays among
+    #: them are no pointers.
     flags: tuple[str, ...] = ()
     position: Position = NOWHERE
+    #: A variable's type, or a function's result's, as C with its typedefs resolved.
+    spelling: str = ""
 
 
 @dataclass(frozen=True)
