@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from polyacc.compiled import Variant
+from polyacc.compiled import Guard, Variant
 from polyacc.errors import Unmodelled
 from polyacc.explanation import why_serial
 from polyacc.explanation.describe import describe, describe_ordered
-from polyacc.ir import Function, Program
+from polyacc.ir import Array, Expr, Function, Program, Var
 from polyacc.ir.evaluate import Values
 from polyacc.ir.verify import verify_function, verify_program
 from polyacc.lower import lower, with_unset_variables
 from polyacc.lower.transfers import transfers
+from polyacc.model import extents
 from polyacc.model.accesses import first_extents
 from polyacc.model.affine import LARGEST_PARAMETER, Forms
 from polyacc.model.allocations import outside_time_loops, with_steady_sizes
@@ -149,6 +150,20 @@ def pictures(function: Function, values: Values, same: Mapping[str, str], option
             loops, chosen = _without_checks(function, same, scope), _with_block(options, scope.witness)
             return slices.pictures(function, *_schedule(loops, scope, chosen, is_thorough), values)
     return []
+
+
+def reached_extents(
+    function: Function, values: Values, open_extents: Iterable[Var]
+) -> tuple[dict[Array, Expr | None], tuple[Guard, ...]]:
+    """The same as `required_sizes`, but as formulas, which hold under the guards."""
+    witness = Witness(function, {**values, **{extent.name: LARGEST_PARAMETER for extent in open_extents}})
+    scope = Scope(Forms(witness))
+    try:
+        with budget():
+            found = extents.reached_extents(_without_checks(function, {}, scope).function.body, scope)
+    except (Unmodelled, OutOfBudget):
+        return dict.fromkeys(function.arrays), ()
+    return found, witness.guards
 
 
 def required_sizes(function: Function, scalars: Values) -> dict[str, int | None]:

@@ -24,7 +24,9 @@ _OTHER_SIZES = (16, 128, 4096, 1 << 15, 1 << 22)
 def export_function(options: argparse.Namespace, chosen: Options) -> None:
     folder = Path(options.output)
     if not (folder.is_dir() or (not folder.exists() and folder.resolve().parent.is_dir())):
-        raise ValueError(f"cannot write to {folder}: it must be a folder, or a new one in a folder that exists")
+        raise ValueError(
+            f"cannot write to {folder}: it must be a folder, or a new one in a folder that exists"
+        )
     source = load_source(options)
     first, *others = _samples(source, options)
     if any(each.function != first.function for each in others):
@@ -47,7 +49,9 @@ def _samples(source: Source, options: argparse.Namespace) -> Iterator[Sample]:
     yield sample_call(source, options.values)
     for words in options.also:
         changed = {word.partition("=")[0] for word in words}
-        yield sample_call(source, [*(w for w in options.values if w.partition("=")[0] not in changed), *words])
+        yield sample_call(
+            source, [*(w for w in options.values if w.partition("=")[0] not in changed), *words]
+        )
     if isinstance(source, CSource):
         yield from (sample_call(source, options.values, size) for size in _OTHER_SIZES)
 

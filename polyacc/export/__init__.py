@@ -1,8 +1,8 @@
 """A function as C, PTX and a header, which a C program links in place of the original.
 
-`interface` says what the caller passes, and `extents` how much lies behind each pointer. `variants` compiles for
-the sample calls. `files` writes each host program, and ordered code for all other calls, through `statements`
-and `expressions`. The runtime's header has the rest: the driver, the transfers and the falling back.
+`interface` says what the caller passes, and `extents` how much lies behind each pointer. `variants` compiles
+for the sample calls. `files` writes each host program, and ordered code for all other calls, through
+`statements` and `expressions`. The runtime's header has the driver, the transfers and the falling back.
 """
 
 from __future__ import annotations
@@ -30,7 +30,9 @@ class Export:
     serial_reason: str | None
 
 
-def export(interface: Interface, samples: Iterable[Values], extents: Mapping[str, str], options: Options) -> Export:
+def export(
+    interface: Interface, samples: Iterable[Values], extents: Mapping[str, str], options: Options
+) -> Export:
     """`extents` has a formula for the first extent of some pointers. Raises CompileError or ValueError."""
     name = interface.function.name
     for pointer in extents:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import IntEnum
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from polyacc import ir
 from polyacc.errors import CompileError, Diagnostic
@@ -43,7 +43,9 @@ class _Text(NamedTuple):
 class Expressions:
     """For one C function. `definitions` collects the helpers and tables that its file needs, by name."""
 
-    def __init__(self, names: Identifiers, definitions: dict[str, str], on_gpu: bool, at: ir.Position) -> None:
+    def __init__(
+        self, names: Identifiers, definitions: dict[str, str], on_gpu: bool, at: ir.Position
+    ) -> None:
         self.names, self._definitions, self._on_gpu = names, definitions, on_gpu
         self.position = at
         #: For variables that are known not to fill their type: the bits of their magnitude.
@@ -56,8 +58,10 @@ class Expressions:
         """For either side of a comparison."""
         return self._spell(expr).within(_Binding.SUM)
 
-    def refuse(self, what: str) -> NoReturn:
-        raise CompileError(Diagnostic(self.position, f"{what} cannot be exported to C", "call it from Python"))
+    def refusal(self, what: str) -> CompileError:
+        return CompileError(
+            Diagnostic(self.position, f"{what} cannot be exported to C", "call it from Python")
+        )
 
     def define(self, function: tuple[str, str]) -> str:
         self._definitions.setdefault(*function)
@@ -111,7 +115,9 @@ class Expressions:
             case ir.Var(name):
                 return _Text(self.names[name])
             case ir.Load(array) if self._on_gpu and array.contents is None:
-                return _Text(f"{self.define(operations.transfer_for('read', expr.type))}(run, &{self.element(expr)})")
+                return _Text(
+                    f"{self.define(operations.transfer_for('read', expr.type))}(run, &{self.element(expr)})"
+                )
             case ir.Load():
                 return _Text(self.element(expr))
             case ir.Cast(value, Type.BOOL):
@@ -123,7 +129,7 @@ class Expressions:
                 return self._spell(build.cast(widened, expr.type))
             case ir.Call(function, _, type) if type in _HALVES:
                 if function == "nextafter":
-                    self.refuse(f"`nextafter` on {type}")
+                    raise self.refusal(f"`nextafter` on {type}")
                 return self._spell(ir.Cast(ir.Call(function, _in_float(expr), Type.F32), type))
             case ir.Call(function, operands, type):
                 return self._call(function + "f" * (type is Type.F32), *operands)
@@ -136,8 +142,10 @@ class Expressions:
                 arguments = f"{given}, {self(extent)}, {str(from_end).lower()}, {fault_message(fault)}"
                 return _Text(f"polyacc_index(run, {arguments})")
             case ir.Checked(value, condition, fault):
-                return _Text(f"(polyacc_check(run, {self(condition)}, {fault_message(fault)}), {self(value)})")
-        self.refuse(f"the expression `{expr.__class__.__name__}`")
+                return _Text(
+                    f"(polyacc_check(run, {self(condition)}, {fault_message(fault)}), {self(value)})"
+                )
+        raise self.refusal(f"the expression `{expr.__class__.__name__}`")
 
     def _call(self, function: str, *operands: ir.Expr) -> _Text:
         return _Text(f"{function}({', '.join(map(self, operands))})")
@@ -146,14 +154,18 @@ class Expressions:
         test, then, otherwise = (self._spell(part) for part in (expr.condition, expr.then, expr.otherwise))
 
         def joined(symbol: str, binding: _Binding, *parts: _Text) -> _Text:
-            texts = (part.text if part.binding is binding else part.within(_Binding.COMPARISON) for part in parts)
+            texts = (
+                part.text if part.binding is binding else part.within(_Binding.COMPARISON) for part in parts
+            )
             return _Text(f" {symbol} ".join(texts), binding)
 
         if expr.otherwise == build.FALSE:
             return joined("&&", _Binding.AND, test, then)
         if expr.then == build.TRUE:
             return joined("||", _Binding.OR, test, otherwise)
-        return _Text(f"{test.within(_Binding.OR)} ? {then.within(_Binding.OR)} : {otherwise.text}", _Binding.LOOSE)
+        return _Text(
+            f"{test.within(_Binding.OR)} ? {then.within(_Binding.OR)} : {otherwise.text}", _Binding.LOOSE
+        )
 
     def _apply(self, expr: ir.Apply, is_offset: bool) -> _Text:
         op, operands, type = expr.op, expr.operands, expr.operands[0].type
@@ -175,7 +187,7 @@ class Expressions:
             return self._arithmetic(expr, is_offset and op in _RING)
         if function := operations.function_for(op, type):
             return self._call(self.define(function), *operands)
-        self.refuse(f"the operation `{op.name}` on {type}")
+        raise self.refusal(f"the operation `{op.name}` on {type}")
 
     def _has_operator(self, expr: ir.Apply, is_offset: bool) -> bool:
         op, type, last = expr.op, expr.operands[0].type, expr.operands[-1]

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from polyacc import ir
 from polyacc.export.expressions import Expressions
 from polyacc.export.interface import Interface
-from polyacc.export.spelling import Identifiers, c_type, comment, fault_message, string
+from polyacc.export.spelling import Identifiers, c_type, comment, fault_message, string, wrapped
 from polyacc.export.statements import Launchable, Statements, indented, size_in_bytes
 from polyacc.export.variants import Exported
 from polyacc.ir import build, walk
@@ -69,7 +69,7 @@ def _paragraphs(*parts: str) -> str:
 
 
 def _function(header: str, lines: Iterable[str]) -> str:
-    return "\n".join([f"{header} {{", *indented(lines), "}"])
+    return "\n".join(map(wrapped, [f"{header} {{", *indented(lines), "}"]))
 
 
 def _ptx(number: int, exported: Exported) -> str:
@@ -110,11 +110,17 @@ class _Writer:
 
     def in_order(self) -> str:
         interface, spell = self._interface, self._expressions(on_gpu=False)
-        unknown = dict.fromkeys(walk.read_by(interface.in_order).intersection(interface.open_extents))
+        read = walk.read_by(interface.in_order)
         lines = [
             *self._opening(spell),
-            *(f"int64_t {spell.names[each.name]} = INT64_MAX;" for each in interface.open_extents if each in unknown),
-            *self._pointers(spell, {each.name: f"call->{self._names[each.name]}" for each in interface.buffers}),
+            *(
+                f"int64_t {spell.names[each.name]} = INT64_MAX;"
+                for each in interface.open_extents
+                if each in read
+            ),
+            *self._pointers(
+                spell, {each.name: f"call->{self._names[each.name]}" for each in interface.buffers}
+            ),
             *self._code(Statements(spell, {}, 0), interface.in_order),
             *self._closing(),
         ]
@@ -173,11 +179,15 @@ class _Writer:
         interface, names = self._interface, self._names
         yield "polyacc_arguments *call = given;"
         yield from (f"{self._fields[each.name]} = call->{names[each.name]};" for each in interface.scalars)
-        yield from (f"{self._fields[each.name]} = 0;" for each in self._results if each not in interface.scalars)
+        yield from (
+            f"{self._fields[each.name]} = 0;" for each in self._results if each not in interface.scalars
+        )
         for stride, value in interface.derived.items():
             yield f"int64_t {spell.names[stride.name]} = {spell(value)};"
         for name in interface.pointers if interface.tests_pointers else ():
-            message = f"{interface.function.name}() was exported for pointers that are not null, but `{name}` is"
+            message = (
+                f"{interface.function.name}() was exported for pointers that are not null, but `{name}` is"
+            )
             yield f"polyacc_check(run, call->{names[name]}, {string(message)});"
 
     def _extents(self, spell: Expressions, exported: Exported) -> Iterator[str]:
@@ -190,7 +200,9 @@ class _Writer:
             if not read:
                 yield f"int64_t {name} = {value};"
                 continue
-            places = {b.name: f"call->{self._names[b.name]}" for b in self._interface.buffers if read & {*b.arrays}}
+            places = {
+                b.name: f"call->{self._names[b.name]}" for b in self._interface.buffers if read & {*b.arrays}
+            }
             yield f"int64_t {name};"
             yield from ("{", *indented([*self._pointers(spell, places), f"{name} = {value};"]), "}")
 
@@ -201,7 +213,9 @@ class _Writer:
             moved = [transfers[array.name] for array in buffer.arrays if array.name in transfers]
             size = size_in_bytes(spell, buffer.item_bytes, buffer.shape) if moved else "0"
             # A struct has other fields, or padding, that must come back as it was.
-            is_plain = moved and len(buffer.arrays) == 1 and buffer.item_bytes == next(iter(buffer.arrays)).type.size
+            is_plain = (
+                moved and len(buffer.arrays) == 1 and buffer.item_bytes == next(iter(buffer.arrays)).type.size
+            )
             needs = spell(moved[0].needs_contents) if is_plain else "true"
             written = str(any(each.written for each in moved)).lower()
             rows.append(
@@ -234,12 +248,13 @@ def _module(number: int, exported: Exported, can_fault: bool) -> str:
         for kernel in exported.code.kernels
     )
     messages = (f"{fault_message(fault)}," for fault in exported.code.faults)
-    fields = f"polyacc_ptx_{number}, {kernels}, POLYACC_COUNT({kernels}), .faults = {faults if can_fault else 'NULL'}"
+    fields = f"polyacc_ptx_{number}, {kernels}, POLYACC_COUNT({kernels})"
+    fields += f", .faults = {faults if can_fault else 'NULL'}"
     return "\n".join(
         [
             f"static const char *polyacc_ptx_{number}(void);",
             _function(f"static polyacc_kernel {kernels}[] =", rows) + ";",
             *[_function(f"static const char *const {faults}[] =", messages) + ";"] * can_fault,
-            f"static polyacc_module polyacc_module_{number} = {{{fields}}};",
+            wrapped(f"static polyacc_module polyacc_module_{number} = {{{fields}}};"),
         ]
     )

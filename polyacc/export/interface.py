@@ -18,7 +18,9 @@ from polyacc.frontend.c.syntax import Node, descendants, reachable
 from polyacc.ir import Array, Expr, Function, Op, Type, Var, build, walk
 from polyacc.ir.printer import format_expr
 
-_TYPE_WORDS = r"(?:const|volatile|signed|unsigned|char|short|int|long|float|double|_Bool|_Float16|__bf16|__int128)"
+_TYPE_WORDS = (
+    r"(?:const|volatile|signed|unsigned|char|short|int|long|float|double|_Bool|_Float16|__bf16|__int128)"
+)
 
 #: The nodes that get a number from behind a pointer, and do not convert it.
 _READS = ("call", "member", "subscript", "unary")
@@ -76,11 +78,15 @@ def of_python(function: Function, argument_names: Collection[str]) -> Interface:
     written = walk.written_by(function.body)
     for item in function.parameters:
         if item.name not in argument_names:
-            message = f"`{ir.source_name(item.name)}` is not one of its arguments, but a part of one or a global"
+            message = (
+                f"`{ir.source_name(item.name)}` is not one of its arguments, but a part of one or a global"
+            )
             interface.refuse(message, "pass real numbers and arrays of them, each as an argument")
         scalars = [item] if isinstance(item, Var) else [each for each in item.shape if isinstance(each, Var)]
         if isinstance(item, Array):
-            interface.parameters.append(f"{'const ' * (item not in written)}{c_type(item.type)} *{names[item.name]}")
+            interface.parameters.append(
+                f"{'const ' * (item not in written)}{c_type(item.type)} *{names[item.name]}"
+            )
             interface.pointers[item.name] = f"(void *){names[item.name]}"
             interface.buffers.append(Buffer(item.name, item.type.size, item.shape, {item: 0}))
             dense = zip(item.strides, build.dense_array("", item.type, item.shape).strides, strict=True)
@@ -119,11 +125,15 @@ def _with_results(interface: Interface, names: Identifiers) -> Interface:
             for at, form in enumerate(forms):
                 assert isinstance(form, ir.Returned)
                 interface.stored[form.variable] = names[f"result.{at}#"]
-                interface.parameters.append(f"{c_type(form.variable.type)} *{interface.stored[form.variable]}")
+                interface.parameters.append(
+                    f"{c_type(form.variable.type)} *{interface.stored[form.variable]}"
+                )
             if len(interface.stored) < len(forms):
                 interface.refuse("it returns one value twice")
         case forms if forms != (None,):
-            interface.refuse("it must return nothing, a number or a tuple of numbers, always of the same types")
+            interface.refuse(
+                "it must return nothing, a number or a tuple of numbers, always of the same types"
+            )
     return interface
 
 
@@ -146,7 +156,9 @@ def _add_parameter(interface: Interface, parameter: Parameter, name: str) -> Non
     spelled = _element_type(interface, node, element if isinstance(element, Type) else None)
     if parameter.is_array:
         is_object = node.declared.kind not in ("array", "pointer")
-        interface.pointers[parameter.name] = f"(void *){'&' * (is_object and isinstance(element, Type))}{name}"
+        interface.pointers[parameter.name] = (
+            f"(void *){'&' * (is_object and isinstance(element, Type))}{name}"
+        )
         _add_buffer(interface, parameter, extents[0])
     else:
         interface.scalars |= {part: name for part in parameter.parts.values() if isinstance(part, Var)}
@@ -161,7 +173,9 @@ def _add_parameter(interface: Interface, parameter: Parameter, name: str) -> Non
 def _add_buffer(interface: Interface, parameter: Parameter, declared: Expr | None) -> None:
     element = innermost(parameter.type)
     assert isinstance(element, Type | StructType)
-    arrays = {part: _offset(element, path) for path, part in parameter.parts.items() if isinstance(part, Array)}
+    arrays = {
+        part: _offset(element, path) for path, part in parameter.parts.items() if isinstance(part, Array)
+    }
     if not arrays:
         return
     shape = next(iter(arrays)).shape[: parameter.rank]

@@ -9,9 +9,10 @@ from pathlib import PurePath
 from polyacc.ir import Const, Fault, Type, source_name
 from polyacc.ir.operations import MATH_FUNCTIONS
 
-_KEYWORDS = """alignas alignof asm auto bool break case char const constexpr continue default do double else enum
-    extern false float for goto if inline int long nullptr register restrict return short signed sizeof static
-    static_assert struct switch thread_local true typedef typeof typeof_unqual union unsigned void volatile while"""
+_KEYWORDS = """alignas alignof asm auto bool break case char const constexpr continue default do double
+    else enum extern false float for goto if inline int long nullptr register restrict return short signed
+    sizeof static static_assert struct switch thread_local true typedef typeof typeof_unqual union unsigned
+    void volatile while"""
 _MACROS = "errno linux math_errhandling sched_priority stderr stdin stdout unix"
 _MATH = (*MATH_FUNCTIONS, "fabs", "fmax", "fmin", "isinf", "isnan", "signbit")
 _TAKEN = frozenset([*_KEYWORDS.split(), *_MACROS.split(), *_MATH, *(f"{name}f" for name in _MATH), "main"])
@@ -19,6 +20,9 @@ _TAKEN = frozenset([*_KEYWORDS.split(), *_MACROS.split(), *_MATH, *(f"{name}f" f
 _OWN = frozenset({"buffers", "call", "given", "run"})
 #: The system's headers may have a macro or a type of such a name.
 _SYSTEM_STYLE = re.compile(r"[A-Z]+_\w+|[A-Z0-9]{3,}|\w+_t")
+_WIDTH = 110
+#: A word ends at a space that is outside strings and comments.
+_WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"|/\*.*?\*/|\S)+""")
 
 _TYPES = {
     Type.BOOL: "bool",
@@ -65,7 +69,9 @@ def string(text: str) -> str:
     """A question mark is escaped too, since two may start a trigraph."""
     special = {"\n": "\\n", "\t": "\\t", '"': '\\"', "\\": "\\\\", "?": "\\?"}
     characters = map(chr, text.encode(errors="replace"))
-    return '"' + "".join(special.get(c, c if " " <= c <= "~" else f"\\{ord(c):03o}") for c in characters) + '"'
+    return (
+        '"' + "".join(special.get(c, c if " " <= c <= "~" else f"\\{ord(c):03o}") for c in characters) + '"'
+    )
 
 
 def comment(text: str) -> str:
@@ -73,9 +79,27 @@ def comment(text: str) -> str:
     return "/* " + re.sub(r"\*(?=/)|/(?=\*)|\?(?=\?)", r"\g<0> ", printable) + " */"
 
 
+def wrapped(line: str) -> str:
+    """Breaks a long line of C after its commas and logical operators."""
+    indent = line[: len(line) - len(line.lstrip())]
+    pieces = [""]
+    for word in _WORD.findall(line) if len(line) > _WIDTH else ():
+        pieces[-1] += f" {word}"
+        if word.endswith((",", ";")) or word in ("&&", "||", "?", ":"):
+            pieces.append("")
+    lines = [indent + pieces[0][1:]]
+    for piece in filter(None, pieces[1:]):
+        if len(lines[-1] + piece) > _WIDTH:
+            lines.append(f"{indent}   ")
+        lines[-1] += piece
+    return "\n".join(lines) if pieces[0] else line
+
+
 def fault_message(fault: Fault) -> str:
     """As a string literal."""
-    return string(f"{PurePath(fault.position.file).name}:{fault.position.line}: {fault.kind}: {fault.message}")
+    return string(
+        f"{PurePath(fault.position.file).name}:{fault.position.line}: {fault.kind}: {fault.message}"
+    )
 
 
 def constant(expr: Const) -> str:
@@ -87,10 +111,16 @@ def constant(expr: Const) -> str:
         text = repr(float(value)) + "f" * (type is not Type.F64)
         if not math.isfinite(value):
             text = "-" * (math.copysign(1, value) < 0) + ("NAN" if math.isnan(value) else "INFINITY")
-        return text if type is Type.F32 or (type is Type.F64 and math.isfinite(value)) else f"({c_type(type)}){text}"
+        return (
+            text
+            if type is Type.F32 or (type is Type.F64 and math.isfinite(value))
+            else f"({c_type(type)}){text}"
+        )
     if type.is_signed and abs(value) <= Type.I64.max:
         return "INT32_MIN" if value == Type.I32.min else str(value)
     if type.bits <= 64:
-        return "INT64_MIN" if type.is_signed else f"{value}{'u' * (type.bits >= 32)}{'ll' * (type.bits == 64)}"
+        return (
+            "INT64_MIN" if type.is_signed else f"{value}{'u' * (type.bits >= 32)}{'ll' * (type.bits == 64)}"
+        )
     high, low = divmod(int(value) % (1 << 128), 1 << 64)
     return f"({c_type(type)})((unsigned __int128){high:#x}ull << 64 | {low:#x}ull)"

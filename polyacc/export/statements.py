@@ -99,7 +99,7 @@ class Statements:
             case ir.Launch():
                 yield from self._launch(stmt)
             case _:
-                spell.refuse(f"the statement `{type(stmt).__name__}`")
+                raise spell.refusal(f"the statement `{type(stmt).__name__}`")
 
     def _assignment(self, target: ir.Place, value: ir.Expr) -> str:
         spell = self._spell
@@ -151,5 +151,6 @@ class Statements:
         addresses = [f"&{self._names[item.name]}" for item in kernel.parameters]
         addresses += ["&run->fault_record"] * kernel.takes_fault_record
         yield comment(kernel.description)
-        yield f"polyacc_launch(run, {kernel.handle}, (polyacc_size){{{grid}}}, (polyacc_size){{{block}}},"
-        yield f"               {'(void *[]){' + ', '.join(addresses) + '}' if addresses else 'NULL'});"
+        sizes = f"(polyacc_size){{{grid}}}, (polyacc_size){{{block}}}"
+        parameters = f"(void *[]){{{', '.join(addresses)}}}" if addresses else "NULL"
+        yield f"polyacc_launch(run, {kernel.handle}, {sizes}, {parameters});"

@@ -47,15 +47,23 @@ def compile_variants(
         pins = recorded_pins(function, values, options) if options.pins is None else options.pins
         variant = pipeline.compile_variant(function, values, {}, replace(options, pins=pins))
         code = None if variant.serial_reason else codegen.generate(variant.program, options)
-        made.append(Exported(variant, code, extents, tuple(dict.fromkeys([*guards, *variant.guards])), values))
+        made.append(
+            Exported(variant, code, extents, tuple(dict.fromkeys([*guards, *variant.guards])), values)
+        )
         yield made[-1]
 
 
 def _completed(interface: Interface, extents: Mapping[Var, Expr], sample: Values) -> Values:
     """The values that exported code would see. An extent that is read from memory stays the sample's."""
     formulas = {**extents, **interface.derived}
-    known = {item.name: evaluate(formula, sample) for item, formula in formulas.items() if can_evaluate(formula)}
-    return {**sample, **known, **{item.name: max(known.get(item.name, sample[item.name]), 0) for item in extents}}
+    known = {
+        item.name: evaluate(formula, sample) for item, formula in formulas.items() if can_evaluate(formula)
+    }
+    return {
+        **sample,
+        **known,
+        **{item.name: max(known.get(item.name, sample[item.name]), 0) for item in extents},
+    }
 
 
 def _bytes(interface: Interface, values: Values) -> int:

@@ -115,9 +115,8 @@ class _PanelSweep(Sweep):
         yield For(self._column, build.add(self._low, LANE), self._stop, LANES, only_if(applies, staged))
 
     def loads(self, outliving: bool) -> Iterator[Stmt]:
-        names, lane, lanes = self._site.names, LANE, LANES
-        if outliving:
-            lane, lanes = build.add(build.mul(LANE, TEAMS_A_BLOCK), TEAM), build.mul(LANES, TEAMS_A_BLOCK)
+        names, in_block = self._site.names, build.add(build.mul(LANE, TEAMS_A_BLOCK), TEAM)
+        lane, lanes = (in_block, build.mul(LANES, TEAMS_A_BLOCK)) if outliving else (LANE, LANES)
         for resident in self.residents:
             if resident.outlives_rows is not outliving or resident.is_loaded == build.FALSE:
                 continue

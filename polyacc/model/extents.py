@@ -65,7 +65,9 @@ def _past_the_last(scope: Scope, index: Expr) -> Expr | None:
     slopes = {c: evaluate(index, here | {c.name: _INSIDE + 1}) - evaluate(index, here) for c in counters}
     counters.sort(key=lambda counter: -abs(slopes[counter]))
     forms = (symbol(scope.symbols.name(counter)) for counter in counters)
-    taken = _values(scope, [form if slopes[c] >= 0 else form.neg() for c, form in zip(counters, forms, strict=True)])
+    taken = _values(
+        scope, [form if slopes[c] >= 0 else form.neg() for c, form in zip(counters, forms, strict=True)]
+    )
     if not taken.is_bounded():
         return None
     corner, point = taken.lexmax_pw_multi_aff(), {}
