@@ -47,7 +47,16 @@ from polyacc.schedule.group import Group
 from polyacc.schedule.idioms import Verdict, is_spread, iterations_worth_a_launch, proposals
 from polyacc.schedule.planner import Planner
 from polyacc.schedule.storage import Home, assign_homes
-from polyacc.schedule.tree import Node, Serial, is_parallel, loops_in_order, outside_kernels, sequential_work
+from polyacc.schedule.tree import (
+    Contraction,
+    Node,
+    Parallel,
+    Serial,
+    is_parallel,
+    loops_in_order,
+    outside_kernels,
+    sequential_work,
+)
 from polyacc.schedule.validate import validate
 
 
@@ -249,12 +258,16 @@ class _Outliner:
         if scheduled.region.premise != build.TRUE:  # the rewritten code would also run where it fails
             return None
         scratch = functools.partial(with_private_scratch, temporaries=place.temporaries)
-        # A copy of a whole array costs a CPU more than its few cores gain.
-        for propose in (scratch, with_snapshots)[: 1 + self.planner.allow_skewing]:
+        for propose in (scratch, with_snapshots):
+            # A copy of a whole array costs a CPU more than its cores gain, unless it allows a contraction.
+            is_costly = propose is with_snapshots and self.options.target == "cpu"
+            if is_costly and not _has_deep_update(scheduled.region):
+                break
             if body := propose(scheduled.region, self.names):
                 marked = self.body(body, replace(place, may_rename=False))
-                regions = self._regions_in(marked)
-                if sequential_work([each.tree for each in regions]) < sequential_work([scheduled.tree]):
+                trees = [each.tree for each in self._regions_in(marked)]
+                is_worth_it = not is_costly or _contractions(trees) > _contractions([scheduled.tree])
+                if is_worth_it and sequential_work(trees) < sequential_work([scheduled.tree]):
                     return marked
         return None
 
@@ -300,6 +313,15 @@ class _Outliner:
 def _are_steady(loop: For, bounds: Iterable[Expr]) -> bool:
     written = walk.written_by(loop.body)
     return all(can_evaluate(bound) and written.isdisjoint(walk.variables(bound)) for bound in bounds)
+
+
+def _has_deep_update(region: Region) -> bool:
+    return any(each.update and len(each.statement.loops) > 2 for each in region.references)
+
+
+def _contractions(trees: Iterable[Node]) -> int:
+    kernels = (node for tree in trees for node in outside_kernels(tree) if isinstance(node, Parallel))
+    return sum(isinstance(node.mapping, Contraction) for node in kernels)
 
 
 def _has_serial_loop(tree: Node) -> bool:

@@ -70,6 +70,17 @@ def reachable(A, B, C):
                 C[i, j] |= A[i, k] & B[k, j]
 
 
+def in_place(L, B):
+    for i in range(B.shape[0]):
+        for j in range(B.shape[1]):
+            for k in range(i + 1, B.shape[0]):
+                B[i, j] += L[k, i] * B[k, j]
+
+
+def test_a_product_in_place_reads_a_copy():
+    assert_agrees(in_place, *small_integers((11, 11), (11, 9)))
+
+
 def test_batches_triangular_results_and_folded_loops():
     assert_agrees(kernels.batched, *small_integers((3, 7, 5), (3, 5, 9), (3, 7, 9)))
     A, B, C = small_integers((17, 7), (17, 7), (17, 17))
