@@ -7,7 +7,7 @@ import itertools
 import mmap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -28,6 +28,19 @@ from polyacc.model.context import OutOfBudget
 
 #: For each chunked axis of an array: the number of its dimension, and by how much it is longer than that.
 Axes = Mapping[int, tuple[int, int]]
+
+
+class _Guess(NamedTuple):
+    """Which lengths are those of one axis."""
+
+    #: By what share of it they may differ.
+    tolerance: float
+    #: Whether loops and subscripts must join them.
+    needs_link: bool
+
+
+#: The second has the most telling refusals.
+_GUESSES = (_Guess(0, True), _Guess(0.5, True), _Guess(0, False))
 
 
 @dataclass(frozen=True)
@@ -76,15 +89,13 @@ def plan(function: JitFunction, form: Form, arguments: Mapping[str, Any]) -> Pla
     """Raises NotSplittable."""
     stand_ins = {name: _stand_in(name, value) for name, value in arguments.items()}
     call = _Call(form.bind(function, stand_ins), arguments)
-    refusal = None
-    # Equal lengths are the likelier to be one axis, but differences and slices make others.
-    for tolerance in (0, 0.5):
+    refusals = []
+    for guess in _GUESSES:
         try:
-            return call.plan(tolerance)
-        except NotSplittable as error:
-            refusal = error
-    assert refusal
-    raise refusal
+            return call.plan(guess)
+        except NotSplittable as refusal:
+            refusals.append(refusal)
+    raise refusals[1]
 
 
 def _stand_in(name: str, argument: Any) -> Any:
@@ -125,8 +136,8 @@ class _Call:
             and isinstance(arguments.get(each.name), int | np.integer)
         }
 
-    def plan(self, tolerance: float) -> Plan:
-        found = list(self._dimensions(tolerance))
+    def plan(self, guess: _Guess) -> Plan:
+        found = list(self._dimensions(guess))
         dimensions = [dimension for dimension, _, _ in found]
         returned = self._returned()
         reaches = [
@@ -179,7 +190,7 @@ class _Call:
     def _extents(self, name: str, axis: int) -> set[Var]:
         return walk.variables(*(part.shape[axis] for part in self._parts[name]))
 
-    def _dimensions(self, tolerance: float) -> Iterator[tuple[Dimension, str, int]]:
+    def _dimensions(self, guess: _Guess) -> Iterator[tuple[Dimension, str, int]]:
         """Each with the first chunked axis that lies along it."""
         axes = [
             self._extents(name, axis) for name in self._parts for axis in range(self._arguments[name].ndim)
@@ -190,8 +201,8 @@ class _Call:
             length, seeds = self._arguments[name].shape[axis], self._extents(name, axis)
             if seeds and seeds <= free:
                 excess = {each: int(self._values[each.name]) - length for each in free}
-                near = {each for each in free if abs(excess[each]) <= tolerance * length} | seeds
-                members = linked(self._function.body, seeds, near, axes)
+                near = {each for each in free if abs(excess[each]) <= guess.tolerance * length} | seeds
+                members = linked(self._function.body, seeds, near, axes) if guess.needs_link else near
                 free -= members
                 yield Dimension(length, {each: excess[each] for each in members}), name, axis
 
