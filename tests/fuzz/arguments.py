@@ -31,6 +31,8 @@ class Data:
     has_nan: bool = False
     #: The name of an earlier array whose buffer it shares, and how many elements further on it starts.
     overlaps: tuple | None = None
+    #: "packed" or "aligned" makes it the field `v` of a structured array.
+    record: str = ""
 
     def __repr__(self):
         changed = [field.name for field in fields(self)[2:] if getattr(self, field.name) != field.default]
@@ -42,8 +44,16 @@ class Data:
         size = math.prod(self.shape) * (2 if self.layout == "strided" else 1) + _MARGIN
         low, high = (0, self.below) if self.below else (0 if self.dtype.startswith("u") else -3, 4)
         values = rng.integers(low, high, size).astype(self.dtype)
+        if values.dtype.kind == "c":
+            values.imag = rng.integers(low, high, size)
         if self.has_nan:
             values[rng.integers(size, size=2)] = np.nan
+        if self.record:
+            records = np.zeros(
+                size, np.dtype([("tag", "u1"), ("v", self.dtype)], align=self.record == "aligned")
+            )
+            records["v"] = values
+            return records
         if self.layout == "misaligned":
             return np.frombuffer(bytearray(b"\0" + values.tobytes()), self.dtype, offset=1)
         return values.astype(values.dtype.newbyteorder()) if self.layout == "swapped" else values
@@ -122,6 +132,7 @@ def _arrays(builder, program, scalars, extents, layouts, python):
             name
             for name, data in arrays.items()
             if data.dtype == array.dtype and not (data.below or data.overlaps or array.below)
+            if not (data.record or array.name in program.records)
             if data.layout == layout == "c" and math.prod(data.shape) >= math.prod(shape)
         ]
         overlaps = (
@@ -129,6 +140,13 @@ def _arrays(builder, program, scalars, extents, layouts, python):
         )
         below = array.below and max(scalars[array.below], 1)
         arrays[array.name] = Data(
-            array.dtype, shape, seed, layout, below, array.dtype in FLOATS and builder.chance(4), overlaps
+            array.dtype,
+            shape,
+            seed,
+            layout,
+            below,
+            array.dtype in FLOATS and builder.chance(4),
+            overlaps,
+            builder.pick(["aligned", "packed"]) if array.name in program.records else "",
         )
     return arrays

@@ -11,12 +11,18 @@ from hypothesis import strategies as st
 
 from tests.fuzz.arguments import draw_calls
 from tests.fuzz.generate import Builder
+from tests.fuzz.idioms import Idiomatic
 from tests.fuzz.references import HAS_GCC, Undefined, needs_exact
-from tests.fuzz.render import render
+from tests.fuzz.render import C, Python
 from tests.fuzz.trial import Trial
 
 LANGUAGES = ("python", "c") if HAS_GCC else ("python",)
 TARGETS = ("sim", "cpu")
+
+
+def render(program, language, watched=False):
+    renderer = C if language == "c" else Idiomatic if program.idioms else Python
+    return "\n".join(renderer(program, watched).text()) + "\n"
 
 
 @st.composite
@@ -29,7 +35,7 @@ def trials(draw, languages=LANGUAGES, targets=TARGETS):
     tiny_tiles, exact = builder.chance(50), builder.chance(8)
     variation = builder.between(1, 60) if builder.chance(20) else 0
     arch = builder.weighted({"sm_90": 3, "sm_80": 1, "sm_75": 1})
-    program = builder.program()
+    program = builder.program(language)
     calls = draw_calls(builder, program, language)
     trial = Trial(language, render(program, language), calls, target, tiny_tiles, exact, variation, arch)
     return trial, render(program, language, watched=True)

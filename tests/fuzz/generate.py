@@ -8,6 +8,7 @@ from functools import partial
 from hypothesis import strategies as st
 
 from tests.fuzz import column_passes, eliminations, products, recurrences, running_values, sweeps, time_loops
+from tests.fuzz.complex_nests import complex_nest
 from tests.fuzz.tree import (
     Array,
     Assign,
@@ -55,6 +56,7 @@ class Builder:
         self.arrays, self.written, self.locals, self.scalars, self.returned = [], [], [], {}, []
         #: The locals that hold something worth reading at this point.
         self.readable = []
+        self.jumps = ["continue", "break", "continue", "break", "return"]
 
     # Choices
 
@@ -95,7 +97,7 @@ class Builder:
 
     def reusable(self):
         """Half precision is only ever widened: its own arithmetic rounds too soon to be compared."""
-        return [array for array in self.arrays if array.dtype != "float16"]
+        return [array for array in self.arrays if array.dtype in (*FLOATS, *INTEGERS)]
 
     def input(self, rank, floats=True):
         """An array to read: mostly one that nothing writes."""
@@ -291,8 +293,8 @@ class Builder:
     def loop(self, scope, depth):
         counter, around = self.header(scope)
         body = self.block((*scope, counter), depth - 1)
-        if self.chance(8 if scope else 2):
-            jump = If(self.condition((*scope, counter)), (Jump(self.pick(["continue", "break"])),))
+        if self.chance(10 if scope else 6):
+            jump = If(self.condition((*scope, counter)), (Jump(self.pick(self.jumps)),))
             body.insert(self.between(0, len(body)), jump)
         return around(body)
 
@@ -420,7 +422,9 @@ class Builder:
         target = Element(self.written[-1], (self.indirect(counter),))
         return [around([self.update(target, target.array.dtype, (counter,))])]
 
-    def program(self):
+    def program(self, language):
+        is_python = language == "python"
+        self.jumps += ["raise", "assert"] * is_python
         body = []
         while not body or (len(body) < 3 and self.chance(26)):
             nests = {
@@ -439,10 +443,22 @@ class Builder:
                 partial(sweeps.sweep, self): 4,
                 partial(sweeps.through_scratch, self): 1,
                 partial(column_passes.column_passes, self): 2,
+                partial(complex_nest, self): 3 * is_python,
             }
             body += self.weighted(nests)()
             self.readable = list(self.returned)
         returned = tuple(local.name for local in self.returned)
+        idioms = self.between(1, 999) if is_python and self.chance(50) else 0
+        families = [array.family for array in self.arrays]
+        records = frozenset(
+            a.name for a in self.arrays if idioms and families.count(a.family) == 1 and self.chance(16)
+        )
         return Program(
-            tuple(self.arrays), tuple(self.scalars.items()), tuple(self.locals), tuple(body), returned
+            tuple(self.arrays),
+            tuple(self.scalars.items()),
+            tuple(self.locals),
+            tuple(body),
+            returned,
+            idioms,
+            records,
         )

@@ -1,7 +1,8 @@
 """What CPython and gcc make of a program."""
 
+import cmath
 import ctypes
-import math
+import functools
 import shutil
 import subprocess
 import tempfile
@@ -63,16 +64,19 @@ def _watch_python(source, calls):
         nonlocal rounds
         if type(value) is int and not -(2**63) <= value < 2**63:
             raise Undefined("a Python int needs more than 64 bits")
-        if isinstance(value, float | np.floating) and not math.isnan(value):
-            rounds |= abs(float(value)) > _ORDER_FREE
+        if isinstance(value, float | complex | np.inexact) and not cmath.isnan(value):
+            rounds |= abs(complex(value)) > _ORDER_FREE
         return value
 
-    kernel = define(source, seen=seen)
+    def watched_sum(items, start):
+        return functools.reduce(lambda total, item: seen(total + item), items, start)
+
+    kernel = define(source, seen=seen, sum=watched_sum)
     for call in calls:
         try:
             with np.errstate(all="ignore"):
                 kernel(*materialise(call)[0])
-        except IndexError:
+        except (AssertionError, IndexError):
             pass
         except (OverflowError, ValueError):  # otherwise such a store wraps
             rounds = True

@@ -66,7 +66,7 @@ class _Renderer:
         return f"{self.expr(stmt.target)} {stmt.op}= {self.bare(stmt.value)}"
 
 
-class _Python(_Renderer):
+class Python(_Renderer):
     def element(self, node):
         indices = (
             f"-1 - {self.expr(at.distance)}" if isinstance(at, FromEnd) else self.bare(at)
@@ -78,6 +78,8 @@ class _Python(_Renderer):
         match name:
             case "min" | "max" | "abs":
                 return f"{name}({', '.join(map(_bare, operands))})"
+            case _ if name.startswith("np."):
+                return f"{name}({operands[0]})"
             case _ if name in C_TYPES:
                 return f"np.{name}({operands[0]})"
             case "neg":
@@ -104,8 +106,10 @@ class _Python(_Renderer):
             case While(counter, stop, condition, body):
                 header = f"while {counter} < {stop} and {self.expr(condition)}:"
                 return [f"{counter} = 0", header, *self.block((*body, Assign(counter, 1, "+")))]
+            case Jump("return"):
+                return [f"return {', '.join(self.results())}"]
             case Jump(keyword):
-                return [keyword]
+                return [{"raise": "raise ValueError('no')", "assert": "assert False"}.get(keyword, keyword)]
             case Swap(first, second):
                 return [f"{first.name}, {second.name} = {second.name}, {first.name}"]
 
@@ -113,15 +117,18 @@ class _Python(_Renderer):
         program = self.program
         parameters = [*dict(program.scalars), *(array.name for array in program.arrays)]
         starts = tuple(Assign(local.name, local.start) for local in program.locals)
-        result = [f"    return {', '.join(program.returned)}"] if program.returned else []
-        return [f"def kernel({', '.join(parameters)}):", *self.block(starts + program.body), *result]
+        body = (*starts, *program.body, *[Jump("return")] * bool(self.results()))
+        return [f"def kernel({', '.join(parameters)}):", *self.block(body)]
+
+    def results(self):
+        return self.program.returned
 
 
 def extent_names(array):
     return [f"{array.family}_{axis}" for axis in range(array.rank)]
 
 
-class _C(_Renderer):
+class C(_Renderer):
     def element(self, node):
         text = node.array.name
         for at, extent in zip(node.indices, extent_names(node.array), strict=True):
@@ -164,6 +171,8 @@ class _C(_Renderer):
                     "}",
                 ]
                 return ["{", *_indented([f"{index} {i} = 0;", *loop]), "}"]
+            case Jump("return"):
+                return [f"return {' + '.join(f'(double){name}' for name in self.program.returned) or 0};"]
             case Jump(keyword):
                 return [f"{keyword};"]
             case Swap(first, second):
@@ -182,8 +191,7 @@ class _C(_Renderer):
             *(f"{C_TYPES[a.dtype]} {a.name}[{']['.join(extent_names(a))}]" for a in program.arrays),
         ]
         starts = [f"{C_TYPES[local.dtype]} {local.name} = {local.start};" for local in program.locals]
-        total = " + ".join(f"(double){name}" for name in program.returned) or "0"
-        body = [*_indented(starts), *self.block(program.body), f"    return {total};"]
+        body = [*_indented(starts), *self.block((*program.body, Jump("return")))]
         return [
             *([_C_WATCHERS] if self.watched else []),
             f"double kernel({', '.join(parameters) or 'void'})",
@@ -191,7 +199,3 @@ class _C(_Renderer):
             *body,
             "}",
         ]
-
-
-def render(program, language, watched=False):
-    return "\n".join({"python": _Python, "c": _C}[language](program, watched).text()) + "\n"

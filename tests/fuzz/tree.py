@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,8 @@ class While:
 
 @dataclass(frozen=True)
 class Jump:
+    """`break`, `continue` or `return`, or in Python `raise` or `assert`."""
+
     keyword: str
 
 
@@ -118,6 +120,19 @@ class Program:
     body: tuple[Stmt, ...]
     #: The locals that it returns. C returns their sum.
     returned: tuple[str, ...]
+    #: Unless 0, it seeds the choice of Python's other spellings.
+    idioms: int = 0
+    #: The arrays that are passed as a field of a structured array.
+    records: frozenset[str] = frozenset()
+
+
+def nodes(root):
+    """Every statement and expression, at any depth."""
+    if not isinstance(root, tuple):
+        yield root
+    is_leaf = isinstance(root, Array) or not (isinstance(root, tuple) or is_dataclass(root))
+    for part in () if is_leaf else root if isinstance(root, tuple) else vars(root).values():
+        yield from nodes(part)
 
 
 _MONOTONE = {

@@ -13,7 +13,7 @@ from tests.frontend_python.helpers import define
 from tests.fuzz.arguments import materialise
 from tests.fuzz.references import reference
 
-_ERRORS = (IndexError, OverflowError, ValueError, ZeroDivisionError)
+_ERRORS = (AssertionError, IndexError, OverflowError, ValueError, ZeroDivisionError)
 _SCRIPT = '''\
 import numpy as np
 
@@ -100,6 +100,8 @@ class Trial:
             return
         for name, want in theirs.items():
             got = ours[name]
+            if got.shape != want.shape:
+                raise Difference(f"call {number}: {name} has another size")
             same = (got == want) | ((got != got) & (want != want))
             if self.exact and want.dtype.kind == "f":
                 same &= (want != 0) | (np.signbit(got) == np.signbit(want))
@@ -128,9 +130,8 @@ def _observe(function, call):
             raise
         return error
     values = result if isinstance(result, tuple) else (result,)
-    return buffers | {
-        "result": np.array([getattr(value, "item", lambda value=value: value)() for value in values], object)
-    }
+    numbers = [[np.ndim(value), *np.shape(value), *np.ravel(value).tolist()] for value in values]
+    return buffers | {f"result {at}": np.array(one, object) for at, one in enumerate(numbers)}
 
 
 def _is_internal(error):

@@ -75,7 +75,7 @@ def array_of(
             origins = ((*pairs.origin[:-1], at) for at in (views.ZERO, views.ONE))
             return Complex(*(View(pairs.array, origin, pairs.axes[:-1]) for origin in origins))
         kind = kind_of_class(dtype.type)
-        return kind and make(route, kind.type, inner)
+        return make(route, kind.type, inner) if kind else None
 
     return part(dtype, (), ())
 

@@ -17,7 +17,7 @@ def attribute(cx: Context, site: Site, owner: Value, name: str) -> Value | None:
     match owner:
         case Items(maker=cls) if name in getattr(cls, "_fields", ()):
             discard(cx, site, owner)
-            return owner[cls._fields.index(name)]
+            return owner[int(cls._fields.index(name))]
         case Items(maker=cls):
             return _from_class(cx, site, owner, cls, name)
         case Record(_, cls):

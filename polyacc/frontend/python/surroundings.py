@@ -60,8 +60,8 @@ def unbound(thing: Any) -> tuple[Any, Any] | None:
     """The function and the object of a method, plain or jitted."""
     if type(thing) is MethodType:
         return thing.__func__, thing.__self__
-    if callable(thing) and hasattr(thing, "py_func") and getattr(thing, "_bound", ()):
-        return thing.py_func, thing._bound[0]
+    if callable(thing) and hasattr(thing, "py_func") and (bound := getattr(thing, "_bound", None)):
+        return thing.py_func, bound[0]
     return None
 
 

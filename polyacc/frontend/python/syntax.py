@@ -126,8 +126,8 @@ def _typed_in(code: CodeType) -> Iterator[str]:
 def _texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[str]:
     file = code.co_filename
     # From 3.13 on, this has what was typed at the prompt.
-    if lines := getattr(linecache, "_getlines_from_code", lambda code: [])(code):
-        yield "".join(lines)
+    if (read := getattr(linecache, "_getlines_from_code", None)) and (typed := read(code)):
+        yield "".join(typed)
     if file == "<string>" and "-c" in sys.orig_argv[:-1] and namespace.get("__name__") == "__main__":
         yield sys.orig_argv[sys.orig_argv.index("-c") + 1]
     for _ in range(2):
