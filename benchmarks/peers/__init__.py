@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,9 +21,11 @@ from polyacc.options import Target
 PEERS = ("numpy", "numba", "prange", "library")
 
 #: The fastest library for each kernel on a GPU, where that is not PyTorch.
-_BEST = {"deriche": "cupy"} | dict.fromkeys(
-    ("jacobi-1d", "adi", "seidel-2d", "floyd-warshall", "nussinov"), "jax"
-)
+_BEST = {
+    **dict.fromkeys(("deriche", "csr_product", "histogram", "sliced_diffusion"), "cupy"),
+    **dict.fromkeys(("jacobi-1d", "adi", "seidel-2d", "floyd-warshall", "nussinov"), "jax"),
+    **dict.fromkeys(("mandelbrot", "kmeans"), "numba_cuda"),
+}
 
 
 class Absent(Exception):
@@ -50,6 +53,8 @@ class Peer:
 def find_peer(name: str, kernel: Kernel, target: Target) -> Peer:
     """Imports the library, but starts no device, so that the caller may still fork."""
     library = _BEST.get(kernel.name, "torch") if name == "library" else name
+    if library == "numba_cuda" and target != "cuda" and not os.environ.get("NUMBA_ENABLE_CUDASIM"):
+        raise Absent("its kernel needs a GPU")
     try:
         module = importlib.import_module(f"{__name__}.with_{library}")
         if library == "cupy":

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.kernels import irregular
 from benchmarks.kernels.definition import Array
 
 
@@ -40,3 +41,22 @@ def deriche(image: Array, taps: Array, *_: Array) -> Array:
         anticausal = xp.flip(signal.lfilter(backward, feedback, xp.flip(image, axis), axis), axis)
         image = signal.lfilter(taps[:2], feedback, image, axis) + anticausal
     return image
+
+
+def csr_product(starts: Array, columns: Array, values: Array, x: Array, y: Array) -> Array:
+    """sparse.csr_matrix @"""
+    sparse = importlib.import_module("cupyx.scipy.sparse" if _target_of(x) == "cuda" else "scipy.sparse")
+    matrix = sparse.csr_matrix((values, columns, starts), shape=(len(y), len(x)))
+    matrix.has_canonical_format = True  # else CuPy would check that before each product
+    return matrix @ x
+
+
+def histogram(x: Array, counts: Array) -> Array:
+    """histogram"""
+    return counts + libraries(_target_of(x))[0].histogram(x, len(counts), (-1, 1))[0]
+
+
+def sliced_diffusion(u: Array, rate: float, out: Array) -> Array:
+    """the same source"""
+    irregular.sliced_diffusion.loops(u, rate, out)
+    return out

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.kernels import irregular
 from benchmarks.kernels.definition import Array
 
 fetch = np.asarray
@@ -279,3 +280,34 @@ def adi(steps: int, r: float, U: Array, V: Array, *_: Array) -> Array:
         known[:, -1] += r * new[1:-1, -1]
         new[1:-1, 1:-1] = known @ inverse
     return U
+
+
+def csr_product(starts: Array, columns: Array, values: Array, x: Array, y: Array) -> Array:
+    return np.bincount(np.repeat(np.arange(len(y)), np.diff(starts)), values * x[columns], len(y))
+
+
+def histogram(x: Array, counts: Array) -> Array:
+    return counts + np.histogram(x, len(counts), (-1, 1))[0]
+
+
+def mandelbrot(image: Array) -> Array:
+    m, n = image.shape
+    c = (3 * (np.arange(n) + 0.5) / n - 2 + 1j * (2 * (np.arange(m)[:, None] + 0.5) / m - 1)).ravel()
+    z, left, steps = np.zeros_like(c), np.arange(m * n), np.zeros(m * n, image.dtype)
+    for _ in range(irregular.ESCAPE_LIMIT):
+        z = z * z + c
+        steps[left] += 1
+        stays = z.real**2 + z.imag**2 <= 4
+        z, c, left = z[stays], c[stays], left[stays]
+    return steps.reshape(m, n)
+
+
+def kmeans(points: Array, centres: Array, sums: Array, counts: Array) -> tuple[Array, Array]:
+    nearest = ((centres**2).sum(axis=1) - 2 * points @ centres.T).argmin(axis=1)
+    totals = [np.bincount(nearest, column, len(centres)) for column in points.T]
+    return sums + np.stack(totals, axis=1), counts + np.bincount(nearest, minlength=len(centres))
+
+
+def sliced_diffusion(u: Array, rate: float, out: Array) -> Array:
+    irregular.sliced_diffusion.loops(u, rate, out)
+    return out

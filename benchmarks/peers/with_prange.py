@@ -25,8 +25,10 @@ PARALLEL_LOOPS = {
     **dict.fromkeys(("trmm", "doitgen", "gramschmidt"), ("j",)),
     "ludcmp": ("j in range(k, n)", "i in range(k + 1, n)"),
     "conv2d": ("f",),
+    **dict.fromkeys(("csr_product", "mandelbrot"), ("i",)),
+    "sliced_diffusion": (),  # Numba shares out its array expressions
 }
-SERIAL = ("trisolv", "durbin", "nussinov", "seidel-2d")
+SERIAL = ("trisolv", "durbin", "nussinov", "seidel-2d", "histogram", "kmeans")
 
 
 def compiled(kernel: Kernel) -> Callable[..., Any]:

@@ -63,7 +63,7 @@ def test_prange_is_placed_in_every_kernel_that_has_a_parallel_loop():
 
 
 def test_the_memory_bound_kernels_have_a_size_that_no_cache_holds():
-    assert len(KERNELS) == 40
+    assert len(KERNELS) == 45
     assert {name for name, kernel in KERNELS.items() if kernel.is_memory_bound} == MEMORY_BOUND
     assert all(KERNELS[name].least_bytes("huge") >= 512 << 20 for name in MEMORY_BOUND)
 
