@@ -48,14 +48,10 @@ class Lenders:
     def _converted(self, array: StandIn) -> Any:
         if id(array) in self.originals:
             return self.originals[id(array)]
-        wrapped = array if isinstance(array, DeviceArray) else _wrap(array)
-        if self.library is None or (self.library in ("cupy", "numba") and not wrapped.storage.gpu):
+        is_on_gpu = isinstance(array, DeviceArray) and array.storage.gpu
+        if self.library is None or (self.library in ("cupy", "numba") and not is_on_gpu):
             return array
-        given = (
-            getattr(each, "geometry", each) for _, each in arrays_in((*self.args, *self.kwargs.values()))
-        )
-        is_new = not any(np.may_share_memory(wrapped.geometry, each) for each in given)
-        converted = foreign.convert(wrapped, self.library, is_new)
+        converted = foreign.convert(array if isinstance(array, DeviceArray) else _wrap(array), self.library)
         return array if converted is None else converted
 
     @property
@@ -70,10 +66,8 @@ def borrow_arguments(
     given = (*args, *kwargs.values())
     if not _has_foreign(given):
         return None
-    labels = [
-        *(*names(), *(f"number {at + 1}" for at in range(len(names()), len(args))))[: len(args)],
-        *kwargs,
-    ]
+    named = names()[: len(args)]
+    labels = [*named, *(f"number {at + 1}" for at in range(len(named), len(args))), *kwargs]
     arrays = {
         id(array): (label, array)
         for name, argument in zip(labels, given, strict=True)
@@ -128,12 +122,13 @@ def _stand_ins(loans: Mapping[int, Loan]) -> Iterator[tuple[int, StandIn]]:
     """Arrays whose memory meets on a GPU get one storage, so that their geometry shows it."""
     spans = {key: loan.bounds for key, loan in loans.items() if loan.device is not None}
     yield from ((key, loan.on_host()) for key, loan in loans.items() if key not in spans)
-    used = next((loans[key].device for key in spans if loans[key].nbytes), None)
+    # An empty array has no memory that could say where it lies.
+    usual = next((loans[key].device for key in spans if loans[key].nbytes), None)
     for group in connected(spans, lambda a, b: spans[a][0] < spans[b][1] and spans[b][0] < spans[a][1]):
         start, end = min(spans[key][0] for key in group), max(spans[key][1] for key in group)
         members = [loans[key] for key in group]
-        # An empty array has no memory that could say where it lies.
-        gpu = cuda.open_device((members[0].device if end > start or used is None else used) or 0)
+        ordinal = usual if start == end and usual is not None else members[0].device
+        gpu = cuda.open_device(ordinal or 0)
         buffer = Allocation(start, end - start, [members].clear)
         storage = Storage(aligned_like(start, end - start), gpu, buffer, members)
         yield from ((key, DeviceArray(storage, loans[key].over(storage.host, start))) for key in group)

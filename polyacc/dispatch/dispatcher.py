@@ -183,20 +183,19 @@ class Dispatcher:
                     f"ignores the pin {name}={value!r}: the candidates are {', '.join(map(repr, allowed))}",
                 )
 
+    def _warn_of_visits(self, call: Call, route: Route) -> None:
+        is_for_gpu = route.build.options.target == "cuda"
+        why = "has an array that is misaligned or not as declared" if is_for_gpu else "runs on the CPU"
+        if name := next(iter(route.transfers.visitors(call.storages, is_for_gpu)), None):
+            self.warn(call, f"{why}, so the device array `{source_name(name)}` moves to the host and back")
+
     def _attempt(
         self, call: Call, route: Route, instrumentation: Instrumentation, profile: Profile | None
     ) -> Outcome:
         if route.reason and call.signature.has_loop:
             self.warn(call, f"runs in order on one CPU core: {route.reason}")
         elif call.storages and not call.options.ordered:
-            is_for_gpu = route.build.options.target == "cuda"
-            if name := next(iter(route.transfers.visitors(call.storages, is_for_gpu)), None):
-                why = (
-                    "has an array that is misaligned or not as declared" if is_for_gpu else "runs on the CPU"
-                )
-                self.warn(
-                    call, f"{why}, so the device array `{source_name(name)}` moves to the host and back"
-                )
+            self._warn_of_visits(call, route)
         return execute(call, route, instrumentation, profile)
 
 

@@ -143,9 +143,8 @@ def _from_torch(tensor: Any) -> Loan:
     if torch.version.hip:
         raise BufferError("it lies on an AMD GPU")
     stream = torch.cuda.current_stream(device).cuda_stream or STREAM
-    return _from_interface(
-        tensor, {**tensor.__cuda_array_interface__, "version": 3, "stream": stream}, device
-    )
+    interface = {**tensor.__cuda_array_interface__, "version": 3, "stream": stream}
+    return _from_interface(tensor, interface, device)
 
 
 _READERS: dict[str | None, Callable[[Any], Loan]] = {
@@ -199,11 +198,8 @@ def _opaque_type(array: Any, interface: Mapping[str, Any]) -> np.dtype[Any]:
     return np.lib.format.descr_to_dtype(interface.get("descr") or interface["typestr"])
 
 
-def convert(array: DeviceArray, library: str, is_new: bool) -> Any:
-    """The same memory as an array of the library, or None if that cannot describe it.
-
-    `is_new` says that the memory is no argument's.
-    """
+def convert(array: DeviceArray, library: str) -> Any:
+    """The same elements as an array of the library, or None if that cannot describe them."""
     if library == "numba":
         return importlib.import_module("numba.cuda").as_cuda_array(array)
     layout = array.geometry
@@ -211,7 +207,7 @@ def convert(array: DeviceArray, library: str, is_new: bool) -> Any:
         return None
     if library != "jax":
         return sys.modules[library].from_dlpack(array)
-    # JAX takes only dense memory that is its own to keep.
-    if not (layout.flags.c_contiguous and is_new):
+    # JAX takes only dense arrays, and none whose memory anything else may change.
+    if not (layout.flags.c_contiguous and layout.flags.writeable):
         array = copy_to(array.numpy(), array.storage.gpu)
-    return sys.modules["jax"].numpy.from_dlpack(array)
+    return sys.modules["jax"].numpy.from_dlpack(array, copy=True)
