@@ -10,14 +10,12 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 import numpy as np
 
 from polyacc.options import as_pins
-from polyacc.runtime import cuda
-from polyacc.runtime.arrays import DeviceArray, copy_to
-from polyacc.runtime.foreign import is_foreign
 from polyacc.settings import Request, Settings, for_a_copy, with_environment
 
 if TYPE_CHECKING:
     from polyacc.dispatch import JitFunction
     from polyacc.frontend.c import TranslationUnit
+    from polyacc.runtime.arrays import DeviceArray
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -111,6 +109,10 @@ def to_device(array: object, device: int | None = None) -> DeviceArray:
 
     `device` is the number of a GPU that must be there.
     """
+    from polyacc.runtime import cuda
+    from polyacc.runtime.arrays import copy_to
+    from polyacc.runtime.foreign import is_foreign
+
     if is_foreign(array):
         from polyacc.dispatch.borrowing import borrow_array
 

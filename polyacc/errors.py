@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from polyacc.ir.source import Position
+if TYPE_CHECKING:
+    from polyacc.ir.source import Position
 
 _WIDEST_QUOTE = 160
 

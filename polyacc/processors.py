@@ -8,9 +8,10 @@ import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from polyacc.ir import Type
-from polyacc.ir.operations import MATH_FUNCTIONS
+if TYPE_CHECKING:  # `import polyacc` loads this module, and should not wait for the IR.
+    from polyacc.ir import Type
 
 _KB = 1024
 _LINUX_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
@@ -77,6 +78,8 @@ def this_processor() -> Processor:
 
 def vector_symbol(function: str, is_double: bool) -> str:
     """The name in glibc's libmvec of a math function on the vectors of AVX2."""
+    from polyacc.ir.operations import MATH_FUNCTIONS
+
     operands = "v" * MATH_FUNCTIONS[function]
     return f"_ZGVdN4{operands}_{function}" if is_double else f"_ZGVdN8{operands}_{function}f"
 

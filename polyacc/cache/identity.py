@@ -7,7 +7,7 @@ import hashlib
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from polyacc.settings import IMPORTED_AT_NS
 
@@ -21,7 +21,7 @@ def compiler_identity(recheck: bool = False) -> str | None:
     This process is then a mixture of two compilers, whose work neither may be credited with.
     """
     try:
-        return None if recheck and _is_edited() else _identity()
+        return None if recheck and _is_edited(_files(_PACKAGE)) else _identity()
     except OSError:
         return None
 
@@ -29,16 +29,17 @@ def compiler_identity(recheck: bool = False) -> str | None:
 @functools.cache
 def _identity() -> str | None:
     digest = hashlib.sha256(repr([sys.version, *map(_installed, _LIBRARIES)]).encode())
-    for entry in _files(_PACKAGE):
+    files = list(_files(_PACKAGE))
+    for entry in files:
         with open(entry.path, "rb", buffering=0) as file:
             contents = file.read()
         digest.update(repr((entry.path.removeprefix(_PACKAGE), len(contents))).encode())
         digest.update(contents)
-    return None if _is_edited() else digest.hexdigest()
+    return None if _is_edited(files) else digest.hexdigest()
 
 
-def _is_edited() -> bool:
-    return any(entry.stat().st_ctime_ns > IMPORTED_AT_NS for entry in _files(_PACKAGE))
+def _is_edited(files: Iterable[os.DirEntry[str]]) -> bool:
+    return any(entry.stat().st_ctime_ns > IMPORTED_AT_NS for entry in files)
 
 
 def _files(folder: str) -> Iterator[os.DirEntry[str]]:

@@ -202,3 +202,8 @@ TRACE_EVENTS = 1 << 14
 ALLOCATION_ALIGNMENT = 256
 #: The address of the fault record, as a kernel's last parameter.
 FAULT_RECORD = Array("fault record#", Type.I64, (), ())
+
+
+def entry_name(number: int) -> str:
+    """Of a kernel on the CPU."""
+    return f"kernel.{number}"

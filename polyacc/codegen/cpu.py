@@ -20,10 +20,6 @@ _GEOMETRY = [
 _ONE_AT_A_TIME = ('!{!"llvm.loop.isvectorized", i32 1}', '!{!"llvm.loop.unroll.disable"}')
 
 
-def entry_name(number: int) -> str:
-    return f"kernel.{number}"
-
-
 class CpuEmitter(KernelEmitter):
     """A block has one thread, which has nobody to wait for. The simulator builds on this."""
 
@@ -75,7 +71,7 @@ class CpuEmitter(KernelEmitter):
             self.run_blocks(entry, [*arguments, f"ptr {shared}"])
         entry.do("ret void")
         self.module.parts.append(
-            entry.define(f"void @{entry_name(number)}(ptr %call, i64 %first, i64 %last) nounwind")
+            entry.define(f"void @{abi.entry_name(number)}(ptr %call, i64 %first, i64 %last) nounwind")
         )
 
     @contextmanager

@@ -21,10 +21,7 @@ _EMITTERS: dict[str, type[NvptxEmitter | CpuEmitter]] = {
 }
 
 
-def generate(
-    program: Program, options: Options, instrumentation: Instrumentation = Instrumentation.NONE
-) -> Code:
-    """Needs no GPU, and compiles nothing for the CPU: an `Executable` does that."""
+def code_for(program: Program, options: Options, instrumentation: Instrumentation) -> Code:
     if options.target != "sim":
         instrumentation = Instrumentation.NONE
     faults: dict[Fault, int] = {}

@@ -11,14 +11,12 @@ from polyacc.codegen.code import Action, Region, Space
 from polyacc.codegen.emitter import Address
 from polyacc.codegen.kernel import KernelEmitter
 from polyacc.codegen.toolkit import find_libdevice
-from polyacc.devices import DEVICES
 from polyacc.ir import Op, Type
 from polyacc.ir.layout import PACK_BYTES, shared_layout
 from polyacc.ir.program import MAX_STATIC_SHARED_BYTES
 from polyacc.ir.verify import InvalidIR
 
 #: LLVM only warns about a name that it does not know, and then ends the process.
-ARCHITECTURES = tuple(DEVICES)
 
 _ADDRESS_SPACES = {
     "global": " addrspace(1)",

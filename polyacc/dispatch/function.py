@@ -18,7 +18,6 @@ from polyacc.dispatch.calls import Call
 from polyacc.dispatch.copies import arrays_in, on_host
 from polyacc.dispatch.dispatcher import Dispatcher
 from polyacc.dispatch.profiling import Profile
-from polyacc.dispatch.verification import Agreement, Contender, Trial, compare_runs
 from polyacc.frontend.protocol import Source
 from polyacc.ir import Function, expressions, source_name, walk
 from polyacc.runtime.arrays import DeviceArray
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
     import typing_extensions
 
     from polyacc.dispatch.tuner import Tuning
+    from polyacc.dispatch.verification import Agreement, Trial
     from polyacc.explanation import Explanation
 
     _Parameters = typing_extensions.ParamSpec("_Parameters", default=...)
@@ -112,6 +112,8 @@ class JitFunction(Generic[_Parameters, _Result]):
 
         Raises an AssertionError that names the first difference.
         """
+        from polyacc.dispatch.verification import Contender, compare_runs
+
         call, settings = self.prepare(args, kwargs), self._dispatcher.settings
         if self.py_func:
             reference = Contender("plain Python", functools.partial(self.py_func, *self._bound))
@@ -143,6 +145,8 @@ class JitFunction(Generic[_Parameters, _Result]):
         return lenders.give_back(value) if lenders else value
 
     def _trial(self, call: Call, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Trial:
+        from polyacc.dispatch.verification import Trial
+
         if call.lenders:
             args, kwargs = call.lenders.args[len(self._bound) :], call.lenders.kwargs
         if self.py_func:

@@ -10,7 +10,6 @@ from typing import Any
 
 from polyacc.codegen import Code, Instrumentation, abi
 from polyacc.codegen.abi import Request, Status
-from polyacc.codegen.cpu import entry_name
 from polyacc.ir.program import MAX_BLOCK, MAX_GRID
 from polyacc.runtime import native, pool
 from polyacc.runtime.cuda import Gpu, Module
@@ -57,7 +56,7 @@ class Executable:
         self._program = ctypes.c_void_p(self._host["program"])
         self._runs_kernels = bool(code.kernels) and code.target != "cuda"
         if self._runs_kernels:
-            names = [entry_name(number) for number in range(len(code.kernels))]
+            names = [abi.entry_name(number) for number in range(len(code.kernels))]
             self._device = native.load(code.device_llvm, names, imports, effort)
             self._kernels = _addresses(*(self._device[name] for name in names))
             self._blank_call.kernels = ctypes.addressof(self._kernels)

@@ -18,7 +18,6 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -119,6 +118,8 @@ class Ring:
     @contextlib.contextmanager
     def _transfer(self) -> Iterator[Callable[[int, int, int], _Wait]]:
         """Gives a function that starts a copy within the host's memory."""
+        from concurrent.futures import ThreadPoolExecutor  # slow to import
+
         with self._lock, ThreadPoolExecutor(self._threads, "polyacc-copy") as threads:
             has_threads = True
 

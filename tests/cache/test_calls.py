@@ -117,7 +117,7 @@ _SCRIPT = """
 import sys
 import numpy as np
 import polyacc
-assert not {"llvmlite", "islpy", "sympy", "clang", "cuda"} & sys.modules.keys()
+assert not {"polyacc.ir", "llvmlite", "islpy", "sympy", "clang", "cuda"} & sys.modules.keys()
 
 @polyacc.jit
 def total(a):
@@ -127,7 +127,8 @@ def total(a):
             s += a[i, j]
     return s
 
-print(total(np.ones((int(sys.argv[1]),) * 2)), *sorted({"islpy", "sympy"} & sys.modules.keys()))
+result = total(np.ones((int(sys.argv[1]),) * 2))
+print(result, *sorted({"islpy", "sympy", "polyacc.codegen.emitter"} & sys.modules.keys()))
 """
 
 
