@@ -7,7 +7,16 @@ from functools import partial
 
 from hypothesis import strategies as st
 
-from tests.fuzz import column_passes, eliminations, products, recurrences, running_values, sweeps, time_loops
+from tests.fuzz import (
+    column_passes,
+    eliminations,
+    irregular,
+    products,
+    recurrences,
+    running_values,
+    sweeps,
+    time_loops,
+)
 from tests.fuzz.complex_nests import complex_nest
 from tests.fuzz.tree import (
     Array,
@@ -435,6 +444,7 @@ class Builder:
                 partial(eliminations.solve, self): 1,
                 partial(eliminations.closure, self): 1,
                 self.scatter: 1,
+                partial(irregular.irregular, self): 6,
                 partial(recurrences.table, self): 3,
                 partial(recurrences.walks, self): 2,
                 partial(running_values.scan, self): 3,

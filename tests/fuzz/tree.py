@@ -109,6 +109,8 @@ class Local:
     #: Its type in C. In Python it starts as `start`, and takes the types that it is given.
     dtype: str
     start: int | float
+    #: For one that is used as a subscript: the size that it does not exceed.
+    below: str | None = None
 
 
 @dataclass(frozen=True)
@@ -188,5 +190,6 @@ def shapes(program, scalars):
             case Assign() | If() | Operation() | FromEnd():
                 visit(tuple(vars(node).values()), ranges)
 
-    visit(program.body, {name: (value, value) for name, value in scalars.items()})
+    subscripts = {local.name: (0, max(scalars[local.below], 0)) for local in program.locals if local.below}
+    visit(program.body, subscripts | {name: (value, value) for name, value in scalars.items()})
     return {family: tuple(shape) for family, shape in found.items()}
