@@ -27,6 +27,7 @@ from polyacc.model.scope import Scope
 from polyacc.model.temporaries import remove_temporaries
 from polyacc.normalize import Loops, expose_indices, expose_scalars
 from polyacc.normalize.layouts import specialize_layouts
+from polyacc.normalize.short_loops import with_short_loops_fixed
 from polyacc.normalize.witness import Witness
 from polyacc.options import Options
 from polyacc.schedule.outline import Outline, outline
@@ -111,7 +112,10 @@ def _without_temporaries(loops: Loops, scope: Scope) -> Loops:
 def _schedule(
     loops: Loops, scope: Scope, options: Options, is_thorough: bool = True
 ) -> tuple[Loops, Outline]:
-    loops = expose_scalars(_without_temporaries(loops, scope), scope.witness, options.exact)
+    loops = _without_temporaries(loops, scope)
+    if options.target == "cpu":
+        loops = replace(loops, function=with_short_loops_fixed(loops.function, scope.witness))
+    loops = expose_scalars(loops, scope.witness, options.exact)
     scheduled = outline(loops, scope, planner_for(options, is_thorough), options)
     if is_thorough and options.target != "cpu":
         scheduled = with_persistent_loops(scheduled, options)

@@ -68,13 +68,16 @@ def _cuts(
     sizes: list[Var] = []
     counts: list[Var] = []
     left = host.let("wanted", tasks)
-    for extent, width in zip(extents, widths, strict=True):
-        grain = min(width, _GRAIN)
+    for whole, width in zip(extents, widths, strict=True):
+        extent, grain = host.let("extent", whole), min(width, _GRAIN)
         ample = build.maximum(build.apply(Op.TRUNC_DIV, extent, width), 1 if counts else _FEW_CHUNKS)
         grains = build.ceil_div(extent, build.mul(build.minimum(left, ample), grain))
-        sizes.append(host.let("size", build.mul(grains, grain)))
-        counts.append(host.let("count", build.ceil_div(extent, sizes[-1])))
-        left = host.let("wanted", build.ceil_div(build.minimum(left, 4 * _FEW_CHUNKS), counts[-1]))
+        # A small launch, of which there may be millions, is spared the divisions.
+        is_cut = build.apply(Op.GT, left, 1)
+        sizes.append(host.let("size", build.select(is_cut, build.mul(grains, grain), extent)))
+        counts.append(host.let("count", build.select(is_cut, build.ceil_div(extent, sizes[-1]), 1)))
+        each = build.ceil_div(build.minimum(left, 4 * _FEW_CHUNKS), counts[-1])
+        left = host.let("wanted", build.select(is_cut, each, 1))
     return sizes, counts
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from polyacc.ir import Body, For, Stmt, Update, walk
+from polyacc.ir import Body, For, If, Stmt, Update, walk
 from polyacc.model.accesses import Reference
 from polyacc.schedule.cpu.nest import Loop
 
@@ -20,6 +20,11 @@ class MarkedUpdate(Update):
     reference: Reference = field(kw_only=True)
 
 
+@dataclass(frozen=True, slots=True)
+class InteriorIf(If):
+    """Its arms do the same wherever its condition holds, and the first is the simpler."""
+
+
 def marked_for(stmt: For, loop: Loop) -> MarkedFor:
     return MarkedFor(**_fields(stmt, For), loop=loop)
 
@@ -30,6 +35,8 @@ def marked_update(stmt: Update, reference: Reference) -> MarkedUpdate:
 
 def unmarked(body: Body) -> Body:
     def rule(stmt: Stmt) -> list[Stmt]:
+        if isinstance(stmt, InteriorIf):
+            return list(stmt.otherwise)
         kind = For if isinstance(stmt, For) else Update if isinstance(stmt, Update) else None
         return [kind(**_fields(stmt, kind)) if kind else stmt]
 

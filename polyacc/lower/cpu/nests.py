@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import islpy as isl
 
 from polyacc.ir import Body, For, Stmt, Update, Var, walk
+from polyacc.lower.cpu.interior import split_at_edges, with_interior
 from polyacc.lower.cpu.lanes import side_by_side
 from polyacc.lower.cpu.marks import MarkedFor, marked_for, marked_update, unmarked
 from polyacc.lower.cpu.vectors import vectorised
@@ -15,7 +16,7 @@ from polyacc.lower.loops import Order
 from polyacc.lower.site import Site
 from polyacc.model.context import number
 from polyacc.model.statements import Statement
-from polyacc.schedule.cpu.nest import Loop, Nest, loops_around, loops_in, place_of
+from polyacc.schedule.cpu.nest import Loop, Nest, innermost, loops_around, loops_in, place_of
 from polyacc.schedule.tree import Parallel
 
 
@@ -31,14 +32,27 @@ def run_nest(node: Parallel, nest: Nest, domains: Mapping[Statement, isl.Set], s
             return side_by_side(stmt, _private_variables(stmt.loop, site), site.names)
         return (stmt,)
 
+    def split(stmt: Stmt) -> Body:
+        return (
+            split_at_edges(stmt, site.names)
+            if isinstance(stmt, MarkedFor) and stmt.loop.is_vector
+            else (stmt,)
+        )
+
     def vectorise(stmt: Stmt) -> Body:
         return (
             vectorised(stmt, site.names) if isinstance(stmt, MarkedFor) and stmt.loop.is_vector else (stmt,)
         )
 
+    site = _with_marked_sums(node, nest, site)
+    bodies = {
+        statement: with_interior(statement, site.with_updates_deferred(statement.body), loop.steps[statement])
+        for statement in domains
+        if (loop := innermost(nest, statement)) and loop.is_vector
+    }
     times = {statement: _time(nest, statement, width) for statement in domains}
-    body = _with_marked_sums(node, nest, site).run(domains, order=Order(times, mark))
-    return unmarked(walk.rewrite_statements(walk.rewrite_statements(body, jam), vectorise))
+    body = site.run(domains, bodies, Order(times, mark))
+    return unmarked(functools.reduce(walk.rewrite_statements, (jam, split, vectorise), body))
 
 
 def _with_marked_sums(node: Parallel, nest: Nest, site: Site) -> Site:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import islpy as isl
 
 from polyacc.ir import Assign, Body, Expr, For, Geometry, Op, Var, build
+from polyacc.lower.cpu.interior import solved
 from polyacc.lower.cpu.nests import run_nest
 from polyacc.lower.launch import ONE, Design, HostCode, Launcher, unfold
 from polyacc.lower.site import Site
@@ -90,23 +91,16 @@ def _range(code: HostCode, sets: Sequence[isl.Set], site: Site) -> tuple[Var, Va
 def _bounds(values: isl.BasicSet, site: Site) -> tuple[tuple[Expr, ...], ...]:
     """Its lower bounds, its upper bounds, and its conditions on the parameters alone."""
     meanings = [site.symbols.meanings[name] for name in parameter_names(values.to_set())]
-    lows, highs, conditions = [], [], []
+    inequalities = []
     for constraint in values.get_constraints():
         for sign in (1, -1) if constraint.is_equality() else (1,):
-            # factor * value + rest >= 0
-            factor = sign * constraint.get_coefficient_val(DIM, 0).to_python()
             terms = (
                 build.mul(meaning, sign * constraint.get_coefficient_val(PARAM, at).to_python())
                 for at, meaning in enumerate(meanings)
             )
             rest = build.add(*terms, sign * constraint.get_constant_val().to_python())
-            if factor > 0:
-                lows.append(build.apply(Op.NEG, build.apply(Op.FLOOR_DIV, rest, factor)))
-            elif factor < 0:
-                highs.append(build.apply(Op.FLOOR_DIV, rest, -factor))
-            else:
-                conditions.append(build.apply(Op.GE, rest, 0))
-    return tuple(lows), tuple(highs), tuple(conditions)
+            inequalities.append((sign * constraint.get_coefficient_val(DIM, 0).to_python(), rest))
+    return solved(inequalities)
 
 
 def _tile(node: Parallel, mapping: Waves, site: Site, numbers: Sequence[Expr]) -> Body:

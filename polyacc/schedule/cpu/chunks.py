@@ -11,8 +11,8 @@ from polyacc.options import Options
 from polyacc.schedule.bands import Band
 from polyacc.schedule.cpu import costs
 from polyacc.schedule.cpu.bins import affords_bins
-from polyacc.schedule.cpu.nest import Loop, Nest, loops_around
-from polyacc.schedule.cpu.ordering import innermost, is_long, order_loops
+from polyacc.schedule.cpu.nest import Loop, Nest, innermost, loops_around
+from polyacc.schedule.cpu.ordering import is_long, order_loops
 from polyacc.schedule.group import Axis, coefficients, crosses
 from polyacc.schedule.strides import fastest_first
 from polyacc.schedule.tree import Chunks, Parallel

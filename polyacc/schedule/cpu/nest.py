@@ -54,6 +54,12 @@ def loops_around(nest: Nest, statement: Statement) -> list[Loop]:
     return [loop for loop in loops_in(nest) if statement in loop.coordinate]
 
 
+def innermost(nest: Nest, statement: Statement) -> Loop | None:
+    """The long loop whose iterations follow each other most closely."""
+    long = [loop for loop in loops_around(nest, statement) if statement in loop.steps]
+    return next((loop for loop in long if loop.lanes > 1 and loop.is_vector), long[-1] if long else None)
+
+
 def commutes(dependence: Dependence) -> bool:
     """Whether its ends may change places. `min(x, s)` may not, since it forgets what came before a NaN."""
     update = dependence.source.update

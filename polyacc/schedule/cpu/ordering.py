@@ -11,11 +11,12 @@ from polyacc.model.accesses import Reference
 from polyacc.model.context import number, renew_budget
 from polyacc.model.dependences import Kind
 from polyacc.model.statements import Statement
+from polyacc.normalize.short_loops import SHORT_LOOP
 from polyacc.options import Options
 from polyacc.schedule.cpu import costs
 from polyacc.schedule.cpu.checks import Pairs, nest_respects
 from polyacc.schedule.cpu.interchange import interchanges
-from polyacc.schedule.cpu.nest import Loop, Nest, commutes, loops_around, loops_in
+from polyacc.schedule.cpu.nest import Loop, Nest, commutes, innermost, loops_around, loops_in
 from polyacc.schedule.group import (
     Axis,
     Coordinate,
@@ -28,8 +29,6 @@ from polyacc.schedule.group import (
 )
 from polyacc.schedule.strides import direction
 
-#: LLVM unrolls a loop that has no more iterations than this in any call.
-_SHORT = 8
 #: More operations than this keep a core busy without other rows beside them.
 _SMALL_BODY = 64
 _ROWS, _MANY_ROWS = 4, 8
@@ -45,13 +44,7 @@ def order_loops(group: Group, leading: Sequence[Axis], options: Options) -> Nest
 
 
 def is_long(axis: Axis) -> bool:
-    return axis.constant_extent is None or axis.constant_extent > _SHORT
-
-
-def innermost(nest: Nest, statement: Statement) -> Loop | None:
-    """The long loop whose iterations follow each other most closely."""
-    long = [loop for loop in loops_around(nest, statement) if statement in loop.steps]
-    return next((loop for loop in long if loop.lanes > 1 and loop.is_vector), long[-1] if long else None)
+    return axis.constant_extent is None or axis.constant_extent > SHORT_LOOP
 
 
 @dataclass(frozen=True)
@@ -121,8 +114,7 @@ class _Orderer:
             is_vector = is_free and bool(loop.steps) and _stay_in_place(loop, crossing.sums or ())
             return replace(_parallel(loop, crossing), is_vector=True) if is_vector else loop
         if not is_free and (swapped := self._interchanged(loop, pairs)):
-            level = _crossing(swapped, pairs).level
-            return replace(swapped, body=self.improved(swapped.body, level, (*outer, swapped), may_jam))
+            return self._loop(swapped, pairs, outer, may_jam)
         plain = replace(loop, body=self.improved(loop.body, crossing.level, inside, may_jam))
         heavy = [s for s in self._heaviest(loop) if s in loop.steps and innermost(plain.body, s)]
         if not may_jam or not heavy or not self._can_jam(loop, outer):

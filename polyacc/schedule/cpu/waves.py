@@ -6,6 +6,7 @@ it on every axis, and the tiles on one diagonal can run at the same time.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -45,7 +46,7 @@ def tile_in_waves(options: Options, cluster: Cluster, planner: Planner) -> Paral
     totals = tuple(each for each in group.references if each in free and has_one_target(group, each))
     relaxed = _with_whole_lives(group.without(totals))
     axes = group.axes(permutable_coordinates(relaxed), "at")
-    axes = tuple(axis for axis in axes if is_long(axis))
+    axes = tuple(itertools.takewhile(is_long, axes))
     if len(axes) < 2 or Band(group, axes, (), ()).spread[group.deepest[0]] < len(axes):
         return None
     scale = group.region.scope.witness.choose("waves", "usual", (*_SCALES, _UNTILED))
