@@ -64,7 +64,10 @@ class Trial:
             if self.variation:
                 ours = self._compile(Path(folder), self._pin(ours))
             for number, call in enumerate(self.calls):
-                self._compare(number, _observe(ours, call), _observe(theirs, call))
+                wanted = _observe(theirs, call)
+                # The third time, a call can take a shortcut. Checked code has none.
+                for _ in range(1 if self.target == "sim" else 3):
+                    self._compare(number, _observe(ours, call), wanted)
                 kernels = ours.explain(*materialise(call)[0]).to_dict()["kernels"]
                 reached |= {kernel["strategy"] for kernel in kernels}
         return reached
