@@ -47,7 +47,11 @@ def folder() -> Path:
         return Path(os.path.expanduser(named))
     import platformdirs
 
-    return platformdirs.user_cache_path("polyacc")
+    # A container's user may have no home, which leaves a `~` in the path or raises.
+    with contextlib.suppress(RuntimeError):
+        if (usual := platformdirs.user_cache_path("polyacc")).is_absolute():
+            return usual
+    raise FileNotFoundError("there is no home folder for the cache: set POLYACC_CACHE_DIR")
 
 
 def limit_bytes() -> int:

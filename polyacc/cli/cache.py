@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from polyacc.cache import store
+from polyacc.cache.identity import compiler_identity
 
 
 def cache(options: argparse.Namespace) -> int:
@@ -24,6 +25,8 @@ def cache(options: argparse.Namespace) -> int:
 def _state() -> str:
     if not store.is_on():
         return "off, by POLYACC_CACHE"
+    if compiler_identity() is None:
+        return "not used, because polyacc's own files cannot be read, or are dated in the future"
     problem = store.folder().exists() and store.objection(store.folder().stat())
     return f"not used, because {problem}" if problem else "on"
 

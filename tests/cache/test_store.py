@@ -67,6 +67,14 @@ def test_a_folder_that_cannot_be_made_does_no_harm(folder):
     assert store.read(A) is None and folder.read_text() == "a file"
 
 
+def test_a_user_without_a_home_has_no_cache(tmp_path, monkeypatch):
+    monkeypatch.delenv("POLYACC_CACHE_DIR")
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: Path("~/.cache", name))
+    monkeypatch.chdir(tmp_path)
+    store.write(A, b"code")
+    assert store.read(A) is None and not list(tmp_path.iterdir())
+
+
 def test_readers_see_only_whole_entries():
     versions = [bytes([n]) + os.urandom(20_000) for n in range(4)]
 
