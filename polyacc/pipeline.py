@@ -114,7 +114,8 @@ def _schedule(
 ) -> tuple[Loops, Outline]:
     loops = _without_temporaries(loops, scope)
     if options.target == "cpu":
-        loops = replace(loops, function=with_short_loops_fixed(loops.function, scope.witness))
+        function = with_short_loops_fixed(loops.function, scope.witness, options.tiny_tiles)
+        loops = replace(loops, function=function)
     loops = expose_scalars(loops, scope.witness, options.exact)
     scheduled = outline(loops, scope, planner_for(options, is_thorough), options)
     if is_thorough and options.target != "cpu":

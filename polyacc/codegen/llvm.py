@@ -27,6 +27,9 @@ def binding() -> Any:
         llvmlite.binding.initialize_all_asmprinters()
         # nvcc's default, on which libdevice's stated error bounds rest.
         llvmlite.binding.set_option("polyacc", "-nvvm-reflect-add=__CUDA_PREC_SQRT=1")
+        if llvmlite.binding.get_process_triple().startswith("x86_64"):
+            # It would turn the minima of a dynamic program into branches, which the data makes unpredictable.
+            llvmlite.binding.set_option("polyacc", "-x86-cmov-converter=false")
         return llvmlite.binding
 
 

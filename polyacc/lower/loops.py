@@ -22,6 +22,8 @@ class Order:
 
     #: One to one, and all of one width.
     times: Mapping[Statement, isl.Map]
+    #: Sees each statement's code, while that is still in terms of its own counters.
+    prepare: Callable[[Statement, Body], Body] = lambda statement, body: body
     #: Sees each loop, with some statement inside it and the dimension of time that it counts.
     mark: Callable[[For, Statement, int], For] = lambda loop, statement, dimension: loop
 
@@ -48,7 +50,7 @@ def loops_over(
     for name in counters:
         iterators = iterators.add(identifier(name))
     builder = isl.AstBuild.from_context(context).set_iterators(iterators).set_options(_without_shifts(width))
-    by_name = {statement.name: (statement, bodies[statement]) for statement in statements}
+    by_name = {each.name: (each, order.prepare(each, bodies[each])) for each in statements}
     root = builder.node_from_schedule_map(schedule)
     audit_loops(root, orders, functools.reduce(isl.Set.union, (piece.range() for piece in pieces)), context)
     return _Reader(symbols, by_name, order, tuple(counters.values())).body(root)

@@ -41,9 +41,6 @@ class Site:
     def deferring(self, updates: Mapping[int, Stmt]) -> Site:
         return replace(self, deferred={**self.deferred, **updates})
 
-    def with_updates_deferred(self, body: Body) -> Body:
-        return walk.rewrite_statements(body, lambda stmt: [self.deferred.get(id(stmt), stmt)])
-
     def value(self, form: isl.PwAff) -> Expr:
         renew_budget()
         return self.symbols.value(form, self.context)
@@ -87,7 +84,8 @@ class Site:
         """One thread's code for these instances. `instead` has other bodies for some statements."""
 
         def body(statement: Statement) -> Body:
-            code = self.with_updates_deferred((instead or {}).get(statement, statement.body))
+            code = (instead or {}).get(statement, statement.body)
+            code = walk.rewrite_statements(code, lambda stmt: [self.deferred.get(id(stmt), stmt)])
             if statement in self.staged:
                 code = walk.replace_expressions(code, self.staged[statement])
             cheaply = functools.partial(without_division, scope=statement.scope)

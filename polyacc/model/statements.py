@@ -32,10 +32,10 @@ from polyacc.ir import (
 from polyacc.model.context import tuple_of
 from polyacc.model.scope import Scope
 from polyacc.normalize.exits import free_exits
+from polyacc.normalize.short_loops import SHORT_LOOP
 
 #: Dependences and scheduling cost at least the square of this.
 MOST_STATEMENTS = 40
-_SHORT_LOOP = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +65,7 @@ class Statement:
     def is_short(self, depth: int) -> bool:
         """Whether a loop has a few iterations in every call, as one over three coordinates has."""
         start, stop = self.loops[depth].start, self.loops[depth].stop
-        return (
-            isinstance(start, Const) and isinstance(stop, Const) and stop.value - start.value <= _SHORT_LOOP
-        )
+        return isinstance(start, Const) and isinstance(stop, Const) and stop.value - start.value <= SHORT_LOOP
 
     def __repr__(self) -> str:
         return self.name

@@ -17,12 +17,13 @@ SHORT_LOOP = 8
 _MANY_RUNS = 1024
 
 
-def with_short_loops_fixed(function: Function, witness: Witness) -> Function:
+def with_short_loops_fixed(function: Function, witness: Witness, is_tiny: bool) -> Function:
+    longest, many_runs = (2, 8) if is_tiny else (SHORT_LOOP, _MANY_RUNS)
     fixed: dict[Var, Expr] = {}
     for loop, runs in _inner_loops(function.body, (), witness):
         sizes = sorted(walk.variables(loop.start, loop.stop) - fixed.keys(), key=lambda size: size.name)
-        are_small = (build.apply(Op.LE, build.cast(size, INDEX), SHORT_LOOP) for size in sizes)
-        is_short = build.all_of([*are_small, build.apply(Op.GE, runs, _MANY_RUNS)])
+        are_small = (build.apply(Op.LE, build.cast(size, INDEX), longest) for size in sizes)
+        is_short = build.all_of([*are_small, build.apply(Op.GE, runs, many_runs)])
         if sizes and not witness.assume(build.negate(is_short), "no short loop runs very often"):
             fixed |= {size: _constant(size, witness) for size in sizes}
     if not fixed:

@@ -24,6 +24,10 @@ def run_nest(node: Parallel, nest: Nest, domains: Mapping[Statement, isl.Set], s
     around = {statement: loops_around(nest, statement) for statement in domains}
     width = 2 * max(map(len, around.values())) + 1
 
+    def prepare(statement: Statement, body: Body) -> Body:
+        loop = innermost(nest, statement)
+        return with_interior(statement, body, loop.steps[statement]) if loop and loop.is_vector else body
+
     def mark(stmt: For, statement: Statement, dimension: int) -> For:
         return marked_for(stmt, around[statement][dimension // 2]) if dimension % 2 else stmt
 
@@ -44,14 +48,8 @@ def run_nest(node: Parallel, nest: Nest, domains: Mapping[Statement, isl.Set], s
             vectorised(stmt, site.names) if isinstance(stmt, MarkedFor) and stmt.loop.is_vector else (stmt,)
         )
 
-    site = _with_marked_sums(node, nest, site)
-    bodies = {
-        statement: with_interior(statement, site.with_updates_deferred(statement.body), loop.steps[statement])
-        for statement in domains
-        if (loop := innermost(nest, statement)) and loop.is_vector
-    }
     times = {statement: _time(nest, statement, width) for statement in domains}
-    body = site.run(domains, bodies, Order(times, mark))
+    body = _with_marked_sums(node, nest, site).run(domains, order=Order(times, prepare, mark))
     return unmarked(functools.reduce(walk.rewrite_statements, (jam, split, vectorise), body))
 
 
