@@ -5,20 +5,24 @@ from __future__ import annotations
 import argparse
 import contextlib
 import glob
+import random
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from polyacc import export
 from polyacc.cli import output
-from polyacc.cli.programs import Sample, load_source, sample_call
+from polyacc.cli.programs import load_source, sample_call
 from polyacc.errors import PerformanceWarning
 from polyacc.frontend.c import CSource
-from polyacc.frontend.protocol import Source
+from polyacc.ir import Var
+from polyacc.ir.evaluate import Values
 from polyacc.options import Options
 
-#: Besides the usual sample's: the sizes for which a C function gets code of their own, if they need it.
-_OTHER_SIZES = (16, 128, 4096, 1 << 15, 1 << 22)
+#: The sizes of a C function's least and greatest sample. A declared extent may allow less.
+_LEAST, _GREATEST = 16, 1 << 22
+#: Samples with sizes drawn at random. Most are taken by a variant that is there already, and cost nothing.
+_MIXED_SAMPLES = 200
 
 
 def export_function(options: argparse.Namespace, chosen: Options) -> None:
@@ -28,14 +32,16 @@ def export_function(options: argparse.Namespace, chosen: Options) -> None:
             f"cannot write to {folder}: it must be a folder, or a new one in a folder that exists"
         )
     source = load_source(options)
-    first, *others = _samples(source, options)
-    if any(each.function != first.function for each in others):
+    asked = [sample_call(source, _changed(options.values, words)) for words in ([], *options.also)]
+    function = asked[0].function
+    if any(each.function != function for each in asked):
         raise ValueError("--also may change the sizes of the arguments, but not their types")
     if isinstance(source, CSource):
-        interface = export.of_c(source)
+        interface, likely = export.of_c(source), list(_likely_calls(source, options.values))
     else:
-        interface = export.of_python(first.function, source.argument_names())
-    made = export.export(interface, (each.values for each in (first, *others)), dict(options.extents), chosen)
+        interface, likely = export.of_python(function, source.argument_names()), []
+    samples = export.Samples([each.values for each in asked], likely)
+    made = export.export(interface, samples, dict(options.extents), chosen)
     if made.serial_reason:
         warning = PerformanceWarning(f"{source.name} has no kernels: {made.serial_reason}")
         if options.strict:
@@ -45,15 +51,22 @@ def export_function(options: argparse.Namespace, chosen: Options) -> None:
     print(f"{interface.prototype};", *(folder / name for name in made.files), sep="\n")
 
 
-def _samples(source: Source, options: argparse.Namespace) -> Iterator[Sample]:
-    yield sample_call(source, options.values)
-    for words in options.also:
-        changed = {word.partition("=")[0] for word in words}
-        yield sample_call(
-            source, [*(w for w in options.values if w.partition("=")[0] not in changed), *words]
-        )
-    if isinstance(source, CSource):
-        yield from (sample_call(source, options.values, size) for size in _OTHER_SIZES)
+def _changed(words: Sequence[str], changes: Sequence[str]) -> list[str]:
+    names = {word.partition("=")[0] for word in changes}
+    return [*(word for word in words if word.partition("=")[0] not in names), *changes]
+
+
+def _likely_calls(source: CSource, words: Sequence[str]) -> Iterator[Values]:
+    """Varies the sizes that are not given. One that a declaration limits is most likely at that limit."""
+    greatest = sample_call(source, words, _GREATEST).values
+    given = {word.partition("=")[0] for word in words}
+    scalars = (item.name for item in source.function.parameters if isinstance(item, Var))
+    free = [name for name in scalars if greatest[name] == _GREATEST and name not in given]
+    yield greatest
+    draw, most_bits = random.Random(0), max(15, 28 // max(len(free), 1))
+    for _ in range(_MIXED_SAMPLES if free else 0):
+        yield {**greatest, **{name: int(2 ** draw.uniform(5, most_bits)) for name in free}}
+    yield sample_call(source, words, _LEAST).values
 
 
 def _is_generated(path: Path) -> bool:

@@ -7,7 +7,7 @@ for the sample calls. `files` writes each host program, and ordered code for all
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import resources
 
@@ -15,11 +15,10 @@ from polyacc.export import files
 from polyacc.export.extents import stated_extent
 from polyacc.export.files import MARK, RUNTIME
 from polyacc.export.interface import Interface, of_c, of_python
-from polyacc.export.variants import compile_variants
-from polyacc.ir.evaluate import Values
+from polyacc.export.variants import Samples, compile_variants
 from polyacc.options import Options
 
-__all__ = ["MARK", "Export", "Interface", "export", "of_c", "of_python"]
+__all__ = ["MARK", "Export", "Interface", "Samples", "export", "of_c", "of_python"]
 
 
 @dataclass(frozen=True)
@@ -30,9 +29,7 @@ class Export:
     serial_reason: str | None
 
 
-def export(
-    interface: Interface, samples: Iterable[Values], extents: Mapping[str, str], options: Options
-) -> Export:
+def export(interface: Interface, samples: Samples, extents: Mapping[str, str], options: Options) -> Export:
     """`extents` has a formula for the first extent of some pointers. Raises CompileError or ValueError."""
     name = interface.function.name
     for pointer in extents:

@@ -40,7 +40,7 @@ def header(interface: Interface, options: Options) -> str:
         f"{origin(interface, options)}\n#ifndef {guard}\n#define {guard}",
         "#include <stdbool.h>\n#include <stdint.h>",
         '#ifdef __cplusplus\nextern "C" {\n#endif',
-        "\n".join([*interface.structs, f"{interface.prototype};"]),
+        "\n".join([*interface.structs, *map(comment, interface.notes), f"{interface.prototype};"]),
         "#ifdef __cplusplus\n}\n#endif",
         "#endif",
     )

@@ -16,6 +16,7 @@ from polyacc.frontend.c.function import translate
 from polyacc.frontend.c.interface import Parameter
 from polyacc.frontend.c.syntax import Node, descendants, reachable
 from polyacc.ir import Array, Expr, Function, Op, Type, Var, build, walk
+from polyacc.ir.function import Named
 from polyacc.ir.printer import format_expr
 
 _TYPE_WORDS = (
@@ -58,6 +59,8 @@ class Interface:
     returned: Var | None = None
     returned_type: str = "void"
     stored: dict[Var, str] = field(default_factory=dict)
+    #: For the header: what its caller must know.
+    notes: list[str] = field(default_factory=list)
     #: Whether it may ask if a pointer is null, to which the IR always says no.
     tests_pointers: bool = False
 
@@ -71,26 +74,31 @@ class Interface:
 
 
 def of_python(function: Function, argument_names: Collection[str]) -> Interface:
-    """An array is a pointer to its elements in C order, followed by its extents."""
+    """An array is a pointer to its elements in C order, then its extents unless it is returned."""
     interface, names = Interface(function, function.body), Identifiers()
-    if function.outputs:
-        interface.refuse("it returns an array", "write the result to an array parameter")
+    if function.sizes:
+        interface.refuse(
+            "the size of the array that it returns depends on the data", "fill a parameter instead"
+        )
     written = walk.written_by(function.body)
     for item in function.parameters:
-        if item.name not in argument_names:
-            message = (
-                f"`{ir.source_name(item.name)}` is not one of its arguments, but a part of one or a global"
+        if item.name not in argument_names and item not in function.outputs:
+            interface.refuse(
+                f"`{ir.source_name(item.name)}` is not one of its arguments, but a part of one or a global",
+                "pass real numbers and arrays of them, each as an argument",
             )
-            interface.refuse(message, "pass real numbers and arrays of them, each as an argument")
         scalars = [item] if isinstance(item, Var) else [each for each in item.shape if isinstance(each, Var)]
         if isinstance(item, Array):
-            interface.parameters.append(
-                f"{'const ' * (item not in written)}{c_type(item.type)} *{names[item.name]}"
-            )
-            interface.pointers[item.name] = f"(void *){names[item.name]}"
+            name, is_output = names[item.name], item in function.outputs
+            interface.parameters.append(f"{'const ' * (item not in written)}{c_type(item.type)} *{name}")
+            interface.pointers[item.name] = f"(void *){name}"
             interface.buffers.append(Buffer(item.name, item.type.size, item.shape, {item: 0}))
             dense = zip(item.strides, build.dense_array("", item.type, item.shape).strides, strict=True)
-            interface.derived |= {stride: value for stride, value in dense if isinstance(stride, Var)}
+            interface.derived |= {s: value for s, value in dense if isinstance(s, Var) and s != value}
+            if is_output:
+                shape = " x ".join(format_expr(extent, names.__getitem__) for extent in item.shape) or "1"
+                interface.notes.append(f"`{name}` gets a returned array, and must have {shape} elements.")
+                continue
         interface.parameters += (f"{c_type(scalar.type)} {names[scalar.name]}" for scalar in scalars)
         interface.scalars |= {scalar: names[scalar.name] for scalar in scalars}
     return _with_results(interface, names)
@@ -118,22 +126,18 @@ def of_c(source: CSource) -> Interface:
 def _with_results(interface: Interface, names: Identifiers) -> Interface:
     if not can_be_public(interface.function.name):
         interface.refuse("C or its library has that name already, or cannot have it", "rename the function")
-    match interface.function.returns:
-        case (ir.Returned(variable),):
-            interface.returned, interface.returned_type = variable, c_type(variable.type)
-        case (tuple(forms),) if all(isinstance(form, ir.Returned) for form in forms):
-            for at, form in enumerate(forms):
-                assert isinstance(form, ir.Returned)
-                interface.stored[form.variable] = names[f"result.{at}#"]
-                interface.parameters.append(
-                    f"{c_type(form.variable.type)} *{interface.stored[form.variable]}"
-                )
-            if len(interface.stored) < len(forms):
-                interface.refuse("it returns one value twice")
-        case forms if forms != (None,):
-            interface.refuse(
-                "it must return nothing, a number or a tuple of numbers, always of the same types"
-            )
+    form, *others = interface.function.returns
+    # The caller has the arrays already.
+    pointers = {None, *map(Named, interface.pointers)}
+    parts = [part for part in (form if isinstance(form, tuple) else (form,)) if part not in pointers]
+    variables = [part.variable for part in parts if isinstance(part, ir.Returned)]
+    if others or len(set(variables)) < len(parts):
+        interface.refuse("it must always return the same kind of value, made of numbers and whole arrays")
+    if isinstance(form, ir.Returned):
+        interface.returned, interface.returned_type = form.variable, c_type(form.variable.type)
+    else:
+        interface.stored = {variable: names[f"result.{at}#"] for at, variable in enumerate(variables)}
+        interface.parameters += (f"{c_type(each.type)} *{name}" for each, name in interface.stored.items())
     return interface
 
 

@@ -47,7 +47,7 @@ class Identifiers:
             source = source_name(name)
             stem = "_".join(re.findall(r"[A-Za-z0-9]+", source))
             if not re.match(r"(?!polyacc|POLYACC)[A-Za-z]", stem):
-                stem = f"v_{stem}"
+                stem = f"v{stem}"
             if stem in _TAKEN or stem in _OWN or ("." not in source and _SYSTEM_STYLE.fullmatch(stem)):
                 stem += "_"
             numbered = (f"{stem.rstrip('_')}_{number}" for number in range(2, len(self._used) + 3))

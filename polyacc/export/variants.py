@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from polyacc import codegen, pipeline
@@ -18,6 +18,16 @@ from polyacc.tuning.record import recorded_pins
 
 #: No GPU holds the arrays of a larger sample.
 _MOST_BYTES = 1 << 37
+#: For the likely calls.
+_MOST_VARIANTS = 12
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Calls, as values of the function's inputs. Each that was asked for gets code."""
+
+    asked: Sequence[Values]
+    likely: Sequence[Values] = ()
 
 
 @dataclass(frozen=True)
@@ -34,16 +44,19 @@ class Exported:
 
 
 def compile_variants(
-    interface: Interface, samples: Iterable[Values], stated: Mapping[str, Expr], options: Options
+    interface: Interface, samples: Samples, stated: Mapping[str, Expr], options: Options
 ) -> Iterator[Exported]:
     function, made = interface.function, list[Exported]()
-    for sample in samples:
+    for at, sample in enumerate((*samples.asked, *samples.likely)):
+        if at >= len(samples.asked) and (
+            len(made) >= len(samples.asked) + _MOST_VARIANTS
+            or _bytes(interface, _completed(interface, made[0].extents, sample)) > _MOST_BYTES
+        ):
+            continue
         if any(all_hold(each.guards, _completed(interface, each.extents, sample)) for each in made):
             continue
         extents, guards = extents_for(interface, _completed(interface, {}, sample), stated)
         values = _completed(interface, extents, sample)
-        if made and _bytes(interface, values) > _MOST_BYTES:
-            continue
         pins = recorded_pins(function, values, options) if options.pins is None else options.pins
         variant = pipeline.compile_variant(function, values, {}, replace(options, pins=pins))
         code = None if variant.serial_reason else codegen.generate(variant.program, options)

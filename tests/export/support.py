@@ -96,7 +96,8 @@ class Workbench:
         self._number("successes").value = successes
         self._number("bytes_in", ctypes.c_long).value = self._number("bytes_out", ctypes.c_long).value = 0
         returned = call(function, *arguments, result=result)
-        assert not self.errors
+        if self.errors:
+            raise self.errors.pop()
         assert self._number("live_blocks").value == self._number("contexts").value == 0
         return returned
 
@@ -148,4 +149,4 @@ def _launcher(program, options):
         [_WHICH, *_SIZES, *(item for each in program.kernels for item in each.parameters)]
     )
     launcher = ir.Program(program.name, tuple(parameters), tuple(launches), program.kernels)
-    return Executable(codegen.generation.generate(launcher, replace(options, target="sim")))
+    return Executable(codegen.generate(launcher, replace(options, target="sim")))

@@ -75,7 +75,7 @@ def original(bench):
 
 @pytest.fixture(scope="module")
 def shift(bench):
-    return bench.export(bench.folder / "loops.c", "-f", "shift", "by=1")
+    return bench.export(bench.folder / "loops.c", "-f", "shift", "by=1", "n=200")
 
 
 def agrees(bench, exported, original, name, *arguments, result=None, **trouble):
@@ -177,7 +177,7 @@ def statistics(é, int, errno):
         int[j] = squares[j] // errno
         count += int[j] % -7
     assert errno > 0, '"%s */ \\\\ ??/\\n'
-    return count, squares[-1]
+    return count, squares, squares[-1]
 '''
 
 
@@ -185,19 +185,22 @@ def test_a_python_function_takes_pointers_and_extents(bench, capfd):
     path = bench.folder / "statistics??.py"
     path.write_text(PYTHON, encoding="utf-8")
     out = bench.export(path, "é=float64[70,9]", "int=int64[9]", "errno=0.5")
-    prototype = "void statistics(const double *v_, int64_t shape_0, int64_t shape_1, int64_t *int_, "
+    prototype = "void statistics(const double *v, int64_t shape_0, int64_t shape_1, int64_t *int_, "
     assert capfd.readouterr().out.startswith(prototype)
+    assert "must have shape_1 elements" in (out / "statistics_gpu.h").read_text()
     exported, x, got, expected = bench.build(out), floats(50, 11), np.zeros(11, int), np.zeros(11, int)
-    results = np.zeros(1, int), np.zeros(1)
+    squares, count, last = np.zeros(11), np.zeros(1, int), np.zeros(1)
     scope = {}
     exec(PYTHON, scope)
 
     def run(length, divisor):
         sizes = np.int64(50), np.int64(11)
-        bench.run(exported.statistics, x, *sizes, got, np.int64(length), np.float64(divisor), *results)
+        bench.run(
+            exported.statistics, x, *sizes, got, np.int64(length), np.float64(divisor), squares, count, last
+        )
 
     run(11, 0.5)
-    assert [each[0] for each in results] == pytest.approx(scope["statistics"](x, expected, 0.5))
+    assert np.r_[count, squares, last] == pytest.approx(np.r_[scope["statistics"](x, expected, 0.5)])
     assert bench.launches and np.array_equal(got, expected)
     run(11, -1)
     assert '"%s */ \\ ??/\n' in capfd.readouterr().err
@@ -207,7 +210,7 @@ def test_a_python_function_takes_pointers_and_extents(bench, capfd):
 
 def test_exports_link_into_one_program_that_runs_without_a_gpu(bench, shift, tmp_path):
     (tmp_path / "fill.c").write_text(
-        "void fill(int n, int *a, const int *extra) { for (int i = 0; i < n; i++) a[i] = extra ? *extra : i; }"
+        "void fill(int n, int *a, const int *extra) { while (n-- > 0) a[n] = extra ? *extra : n; }"
     )
     fill = bench.export(tmp_path / "fill.c", "n=99")
     (tmp_path / "main.c").write_text("""#include <stdio.h>
@@ -258,6 +261,19 @@ def test_a_refusal_says_why_and_writes_nothing(tmp_path, capsys, text, options, 
     (tmp_path / "f.c").write_text(text)
     assert main(["export", str(tmp_path / "f.c"), "-o", str(tmp_path / "out"), *options.split()]) == 1
     assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_sizes_that_are_not_given_get_the_variants_that_they_need(bench, tmp_path):
+    (tmp_path / "scale.c").write_text("""void scale(int m, int n, double *a) {
+        for (int i = 0; i < m; i++) {
+          double sum = 0;
+          for (int j = 0; j < n; j++) sum += a[i * n + j];
+          for (int j = 0; j < n; j++) a[i * n + j] /= sum;
+        } }""")
+    out = bench.export(tmp_path / "scale.c")
+    exported, a = bench.build(out), floats(2, 9000)
+    bench.run(exported.scale, 2, 9000, a)
+    assert bench.launches and a.sum(axis=1) == pytest.approx(1) and len(list(out.glob("*.ptx"))) > 1
 
 
 def test_only_its_own_files_are_replaced_or_removed(tmp_path, capsys):

@@ -4,7 +4,6 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
 import pytest
 
 import polyacc
