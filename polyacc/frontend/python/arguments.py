@@ -148,7 +148,7 @@ class Arguments:
         record = Record(
             name, cls, functools.partial(self._attribute, name, get), functools.partial(self._has, get)
         )
-        self.wholes[record] = f"{name} itself", get
+        self.wholes[record] = f"{name}.#whole", get
         return record
 
     def _array(self, name: str, get: Getter, array: Any) -> Value:
@@ -158,7 +158,7 @@ class Arguments:
         value, parameters = found
         self.slots += [Slot(parameter, _then(get, part) if part else get) for parameter, part in parameters]
         if not isinstance(value, View):
-            self.wholes[value] = f"{name} itself", get
+            self.wholes[value] = f"{name}.#whole", get
         return value
 
     def _attribute(self, owner: str, get_owner: Getter, name: str) -> Value | None:
