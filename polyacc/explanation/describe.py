@@ -84,9 +84,12 @@ def _in_source_order(found: list[LoopReport], source: Function) -> tuple[LoopRep
         fates = [each for each in found if (each.position, each.depth) == (loop.position, loop.depth)]
         if not fates and (lines := fused.get(loop.position)):
             if lines == {loop.position.line}:
-                continue
+                fates = [each for each in found if (each.position.line, each.depth) == (*lines, loop.depth)]
             users = ", ".join(map(str, sorted(lines)))
-            loop = replace(loop, reason=f"its values are computed where they are used, at line {users}")
+            loop = replace(
+                loop,
+                reason=f"its values are computed for their uses at line{'s' * (len(lines) > 1)} {users}",
+            )
         loops += fates or [replace(loop, fate="removed")]
     return _distinct(loops)
 

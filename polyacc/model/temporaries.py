@@ -132,7 +132,8 @@ def _confined(body: Body, candidates: set[Array], everywhere: Counter[Array]) ->
 
 def _nest(stmt: Stmt) -> tuple[tuple[For, ...], Body]:
     """The perfectly nested loops, and what they hold."""
-    loops, body = [], (stmt,)
+    loops = []
+    body: Body = (stmt,)
     while len(body) == 1 and isinstance(body[0], For):
         loops.append(body[0])
         body = body[0].body

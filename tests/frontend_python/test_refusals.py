@@ -57,7 +57,7 @@ def test_every_construct_is_listed_once_with_a_hint(golden):
         ("x, y = 1, 2, 3", "3 values cannot be unpacked"),
         ("for i in range(0.5): pass", "must be an integer"),
         ("for i in n: pass", "a loop over a value of type int"),
-        ("x = 0\n    if n: x = a\n    return x", "depending on the path"),
+        ("x = n\n    if n: x = a\n    return x", "depending on the path"),
         ("for i in range(n): row = a[i:]\n    return row[0]", "a loop that has ended"),
         ("for i in range(n): a = a[1:]\n    return a[0]", "too many arrays or views"),
         ("raise np.linalg.LinAlgError", "built-in exceptions"),

@@ -6,7 +6,8 @@ import ast
 import functools
 from collections.abc import Sequence
 
-from polyacc.frontend.python.arrays import carried, elementwise, storage
+from polyacc.frontend.python import branches, subscripts
+from polyacc.frontend.python.arrays import carried, elementwise
 from polyacc.frontend.python.compound import access, pairs, records
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.expressions import binary, evaluate, evaluate_all, is_invalid
@@ -19,13 +20,14 @@ from polyacc.frontend.python.values import (
     Masked,
     Refusal,
     Site,
+    Static,
     Structured,
     Value,
     View,
     describe,
     integer,
 )
-from polyacc.frontend.python.variables import assign, settle
+from polyacc.frontend.python.variables import assign, selectors_in, settle
 from polyacc.ir import Op, build
 
 
@@ -35,7 +37,7 @@ def plain(cx: Context, targets: Sequence[ast.expr], source: ast.expr) -> None:
     value = evaluate(cx, source)
     cx.name_of_result = "value"
     match targets:
-        case [ast.Name(name) as target] if carried.update_in_place(cx, cx.site(target), name, value):
+        case [ast.Name(name)] if carried.update_in_place(cx, cx.site(source), name, value):
             return
     if len(targets) > 1 or (isinstance(value, tuple) and not _is_independent(targets[0], source)):
         value = settle(cx, cx.site(source), value)
@@ -152,7 +154,7 @@ def augmented(cx: Context, stmt: ast.AugAssign) -> None:
     old, change = evaluate_all(cx, [target, stmt.value])
     new = _updated(cx, stmt, old, change)
     if isinstance(old, View) and not is_invalid(new):
-        storage.store(cx, site, old, new)
+        subscripts.write(cx, site, old, Static(...), new)
     elif pairs.is_complex_array(old) and not is_invalid(new):
         records.store(cx, site, old, new)
     else:
@@ -160,6 +162,8 @@ def augmented(cx: Context, stmt: ast.AugAssign) -> None:
 
 
 def _updated(cx: Context, stmt: ast.AugAssign, old: Value, change: Value) -> Value:
+    if selectors_in([change]):
+        return branches.for_each_option(cx, cx.site(stmt), change, functools.partial(_updated, cx, stmt, old))
     if not isinstance(old, ArrayValue) or is_invalid(change):
         return binary(cx, stmt, old, change)
     operate = functools.partial(binary, cx, stmt)

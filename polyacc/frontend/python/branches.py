@@ -97,6 +97,11 @@ def for_each_option(cx: Context, site: Site, value: Value, use: Callable[[Value]
     return usable(meet(cx, site, edges, [name])[name], "the result")
 
 
+def with_each_option(cx: Context, site: Site, values: Sequence[Value], use: Callable[..., Value]) -> Value:
+    """`use(*values)`, with a version for each option of the choices among them."""
+    return for_each_option(cx, site, tuple(values), lambda chosen: use(*parts_of(chosen) or ()))
+
+
 def pick(cx: Context, site: Site, items: tuple[Value, ...], index: Expr) -> Value:
     """`items[index]`, for an index that is known only at run time."""
     if not items:

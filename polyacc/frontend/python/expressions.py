@@ -49,7 +49,7 @@ from polyacc.frontend.python.values import (
     known,
     map_leaves,
 )
-from polyacc.frontend.python.variables import discard, leaves, map_exprs, settle
+from polyacc.frontend.python.variables import discard, leaves, map_exprs, selectors_in, settle
 from polyacc.ir import Allocate, Array, Const, Expr, Op, Stmt, Type, build, walk
 
 #: An expression with more nodes goes into a variable, which bounds the depth and size of all trees.
@@ -193,11 +193,7 @@ def _evaluate(cx: Context, site: Site, node: ast.expr) -> Value:
             value = evaluate(cx, operand)
             if is_invalid(value):
                 return INVALID
-            if isinstance(op, ast.UAdd):
-                return calls.call(cx, site, Static(operator.pos), "+", [value], {})
-            if isinstance(value, Complex):
-                return compound.operate(cx, site, arithmetic.OPERATORS[type(op)][1], value)
-            return elementwise.operate(cx, site, arithmetic.OPERATORS[type(op)][0], _operand(value))
+            return branches.for_each_option(cx, site, value, functools.partial(_unary, cx, site, op))
         case ast.BoolOp(op, operands):
             return functools.reduce(
                 functools.partial(_short_circuit, cx, site, op), operands[1:], evaluate(cx, operands[0])
@@ -281,6 +277,8 @@ def binary(cx: Context, node: ast.BinOp | ast.AugAssign, left: Value, right: Val
     try:
         if is_invalid(left, right):
             return INVALID
+        if selectors_in([left, right]):
+            return branches.with_each_option(cx, site, [left, right], functools.partial(binary, cx, node))
         if (joined := _joined(cx, site, node, left, right)) is not None:
             return joined
         if compound.has_compound([left, right]):
@@ -303,8 +301,13 @@ def binary(cx: Context, node: ast.BinOp | ast.AugAssign, left: Value, right: Val
         return INVALID
 
 
-def _operand(value: Value) -> Value:
-    return value if elementwise.has_array([value]) else as_number(value)
+def _unary(cx: Context, site: Site, op: ast.unaryop, value: Value) -> Value:
+    if isinstance(op, ast.UAdd):
+        return calls.call(cx, site, Static(operator.pos), "+", [value], {})
+    if isinstance(value, Complex):
+        return compound.operate(cx, site, arithmetic.OPERATORS[type(op)][1], value)
+    operand = value if elementwise.has_array([value]) else as_number(value)
+    return elementwise.operate(cx, site, arithmetic.OPERATORS[type(op)][0], operand)
 
 
 def _joined(
@@ -355,6 +358,8 @@ def _comparisons(cx: Context, site: Site, left: Value, node: ast.Compare, link: 
 
 
 def _compare(cx: Context, site: Site, op: ast.cmpop, left: Value, right: Value) -> Value:
+    if selectors_in([left, right]):
+        return branches.with_each_option(cx, site, [left, right], functools.partial(_compare, cx, site, op))
     if isinstance(op, ast.Is | ast.IsNot):
         discard(cx, site, (left, right))
         return boolean(_is_same(left, right) == isinstance(op, ast.Is))
@@ -424,18 +429,20 @@ def _call(cx: Context, site: Site, node: ast.Call) -> Value:
         given = evaluate_all(cx, list(options.values()))
         named = dict(zip(options, given, strict=True))
         return INVALID if is_invalid(*given) else comprehensions.reduce(cx, site, callee, items, named)
-    if not is_invalid(callee):
+    if not (is_invalid(callee) or isinstance(callee, Choice)):
         calls.require_supported(cx, callee, spelling)
     positional = [item.value if isinstance(item, ast.Starred) else item for item in node.args]
     callee, *values = evaluate_all(cx, [*positional, *(keyword.value for keyword in node.keywords)], [callee])
     if is_invalid(callee, *values):
         return INVALID
-    arguments = _spread(node.args, values)
-    keywords = {
-        str(keyword.arg): value
-        for keyword, value in zip(node.keywords, values[len(positional) :], strict=True)
-    }
-    return calls.call(cx, site, callee, spelling, arguments, keywords)
+
+    def call(callee: Value, *values: Value) -> Value:
+        calls.require_supported(cx, callee, spelling)
+        named = zip(node.keywords, values[len(positional) :], strict=True)
+        keywords = {str(keyword.arg): value for keyword, value in named}
+        return calls.call(cx, site, callee, spelling, _spread(node.args, values), keywords)
+
+    return branches.with_each_option(cx, site, [callee, *values], call)
 
 
 def _slice(cx: Context, site: Site, node: ast.Slice) -> Value:

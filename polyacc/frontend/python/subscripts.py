@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from polyacc.frontend.python import branches, objects
 from polyacc.frontend.python.arrays import indexing, storage
 from polyacc.frontend.python.context import Context
@@ -23,16 +25,16 @@ from polyacc.frontend.python.values import (
     describe,
     known,
 )
-from polyacc.frontend.python.variables import discard, view_or_copy
+from polyacc.frontend.python.variables import discard, selectors_in, view_or_copy
 from polyacc.ir import Const
 
 _USE_AN_ARRAY = "use a NumPy array; one of another library must be an argument"
 
 
 def read(cx: Context, site: Site, owner: Value, key: Value) -> Value:
+    if isinstance(owner, Choice) or selectors_in([key]):
+        return branches.with_each_option(cx, site, [owner, key], functools.partial(read, cx, site))
     match owner:
-        case Choice():
-            return branches.for_each_option(cx, site, owner, lambda option: read(cx, site, option, key))
         case View() | Lazy() | Masked():
             return indexing.read(cx, site, owner, key)
         case tuple():
@@ -48,8 +50,8 @@ def read(cx: Context, site: Site, owner: Value, key: Value) -> Value:
 
 
 def write(cx: Context, site: Site, owner: Value, key: Value, value: Value) -> Value:
-    if isinstance(owner, Choice):
-        return branches.for_each_option(cx, site, owner, lambda option: write(cx, site, option, key, value))
+    if selectors_in([owner, key, value]):
+        return branches.with_each_option(cx, site, [owner, key, value], functools.partial(write, cx, site))
     if not isinstance(owner, ArrayValue):
         raise Refusal(f"an item of {describe(owner)} cannot be assigned", _USE_AN_ARRAY)
     view = view_or_copy(cx, site, owner if isinstance(owner, View) else storage.materialise(cx, site, owner))

@@ -40,6 +40,7 @@ from polyacc.frontend.python.values import (
     View,
     alike,
     as_number,
+    known,
     map_leaves,
     parts_of,
     with_parts,
@@ -322,7 +323,10 @@ class _Meeting:
             for moves, value in zip(self.moves, values, strict=True):
                 moves.extend(_moves(cx, name, value, place))
             return place
-        if not all(isinstance(value, View | Static | Choice | Record | Closure) for value in bound):
+        # A sum of arrays may start as a plain 0.
+        starts_as_number = any(isinstance(value, View | Choice) for value in bound)
+        options = [value for value in bound if not (starts_as_number and known(value) is not None)]
+        if not all(isinstance(value, View | Static | Choice | Record | Closure) for value in options):
             return Invalid("it is a number, an array, a tuple or None depending on the path taken")
         if walk.variables(*exprs_of(tuple(bound))) & cx.ended_counters:
             return Invalid("it is a view that was made in a loop that has ended")

@@ -40,7 +40,7 @@ def steps(
 ) -> Shape:
     """For each axis of `shape`: 1 where it runs along its axis of `wanted`, and 0 where it is repeated."""
     surplus = max(len(shape) - len(wanted), 0)
-    result = []
+    result: list[Expr] = []
     for extent, length in zip(shape, ((ONE,) * surplus + wanted)[-len(shape) :], strict=False):
         if extent in (ONE, length):
             result.append(ZERO if extent == ONE else ONE)

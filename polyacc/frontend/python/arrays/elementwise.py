@@ -82,7 +82,7 @@ def _operations(expr: Expr) -> Iterator[Expr]:
 
 def is_same_mask(cx: Context, a: Lazy, b: Lazy) -> bool:
     first, second = (storage.sample(cx, len(mask.shape), mask.element) for mask in (a, b))
-    return len(a.shape) == len(b.shape) and first == second
+    return a.shape == b.shape and first == second
 
 
 def common_mask(cx: Context, operands: Sequence[Value]) -> Lazy | None:
@@ -201,7 +201,8 @@ def _where(cx: Context, site: Site, condition: Value, x: Value = NONE, y: Value 
 
     def choose(holds: Number, then: Number, otherwise: Number) -> Scalar:
         kind = result_kind(_where_of_scalars, then.kind, otherwise.kind)
-        assert kind is not None
+        if kind is None:
+            raise Refusal(f"{then.kind} and {otherwise.kind} have no common type")
         return Scalar(
             build.select(truth(holds), convert(then, kind.type), convert(otherwise, kind.type)), kind
         )
@@ -234,7 +235,7 @@ def _clip(
 
 
 def _round(cx: Context, site: Site, a: Value, decimals: Value = ZERO_VALUE, out: Value = NONE) -> Value:
-    places = options.literal(decimals, "`decimals`")
+    places = options.small_integer(decimals, "`decimals`")
     if places == 0 or (places > 0 and not type_of(a).is_float):
         return call(np.round, cx, site, a, out=out)
     if not type_of(a).is_float or abs(places) > _MOST_DECIMALS:

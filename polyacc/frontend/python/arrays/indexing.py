@@ -122,7 +122,7 @@ def _fitted(cx: Context, site: Site, value: Value, shape: Shape) -> Lazy:
         raise Refusal(f"a mask of {len(mask.shape)} dimension(s) does not fit an array of {len(shape)}")
     same = build.all_of(map(sizes.equal, mask.shape, shape))
     cx.check(site, same, IndexError, "the mask's shape does not match the array's")
-    return Lazy(shape[: len(mask.shape)], mask.type, mask.element)
+    return mask
 
 
 def _store_where(cx: Context, site: Site, view: View, mask: Lazy, value: Value) -> None:

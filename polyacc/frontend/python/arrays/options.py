@@ -41,11 +41,18 @@ def literal(value: Value, what: str) -> Any:
     return found
 
 
+def small_integer(value: Value, what: str) -> int:
+    number = literal(value, what)
+    if not isinstance(number, int | np.integer):
+        raise Refusal(f"{what} must be an integer")
+    return int(number)
+
+
 def axis_of(value: Value, rank: int) -> int:
-    axis = literal(value, "an axis")
-    if not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
-        raise Refusal(f"an array of {rank} dimension(s) has no axis {axis!r}")
-    return int(axis) % rank
+    axis = small_integer(value, "an axis")
+    if not -rank <= axis < rank:
+        raise Refusal(f"an array of {rank} dimension(s) has no axis {axis}")
+    return axis % rank
 
 
 def axes_of(value: Value, rank: int) -> tuple[int, ...]:

@@ -128,7 +128,8 @@ def _operand(
 
 def _type_after(function: Callable[..., object], type: Type, dtype: Value = NONE) -> Type:
     kind = result_kind(function, Kind(type))
-    assert kind is not None
+    if kind is None:
+        raise Refusal(f"this is not supported for {type}", "convert with astype")
     return options.type_of(dtype, kind.type)
 
 

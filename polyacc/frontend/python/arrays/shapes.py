@@ -160,7 +160,7 @@ def _rolled(array: Lazy, shift: Expr, axis: int) -> Lazy:
 
 
 def _diff(cx: Context, site: Site, a: Value, n: Value = ONE_VALUE, axis: Value = LAST_AXIS) -> Value:
-    order = options.literal(n, "`n`")
+    order = options.small_integer(n, "`n`")
     if order not in range(_HIGHEST_DIFFERENCE + 1):
         raise Refusal(f"the order of a difference must be from 0 to {_HIGHEST_DIFFERENCE}")
     for _ in range(order):

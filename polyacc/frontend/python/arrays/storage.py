@@ -255,6 +255,8 @@ def from_items(
 ) -> View:
     """`np.array(items, type)`, for nested sequences of numbers and arrays."""
     found = list(_nested(items, ()))
+    if any(isinstance(item, Scalar | Mixed) and item.kind.type.bits > 64 for _, item in found):
+        raise Refusal("an array cannot hold an integer of more than 64 bits")
     parts = [
         (at, item if isinstance(item, Scalar | Mixed) else as_array(cx, site, item)) for at, item in found
     ]
