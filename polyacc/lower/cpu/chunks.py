@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from polyacc.ir import Assign, Body, Expr, For, Geometry, Op, Var, build
 from polyacc.lower.cpu.bins import PrivateBins
 from polyacc.lower.cpu.nests import run_nest
+from polyacc.lower.cpu.work import least_work, work
 from polyacc.lower.launch import Design, HostCode, Launcher, unfold
 from polyacc.lower.site import Site
 from polyacc.lower.totals import Totals
-from polyacc.model.context import between, eliminate, extremes, project, symbol
+from polyacc.model.context import between, eliminate, symbol
 from polyacc.schedule.cpu.bins import BIN_COST
-from polyacc.schedule.cpu.costs import operations
 from polyacc.schedule.group import Group
 from polyacc.schedule.tree import Chunks, Parallel
 
@@ -20,8 +20,8 @@ from polyacc.schedule.tree import Chunks, Parallel
 _MOST_CHUNKS = 256
 #: Up to this many, tasks matter more than long inner loops do.
 _FEW_CHUNKS = 8
-#: Fewer operations than this are not worth waking a thread for.
-_LEAST_WORK = 1 << 17
+#: A task does this many times the work that its bins cost.
+_BINS_AMORTISED = 4
 #: A stretch is a multiple of this, or of its width if that is less.
 _GRAIN = 16
 
@@ -50,15 +50,10 @@ def lower_chunks(node: Parallel, mapping: Chunks, site: Site, launcher: Launcher
 
 def _tasks(group: Group, bins: Expr, site: Site, launcher: Launcher) -> Expr:
     """As many as the work of this launch pays for."""
-    work = []
-    for statement in group.deepest:
-        counters = (project(group.domains[statement], [depth]) for depth in group.free_loops[statement])
-        limits = (extremes(values.remove_divs()) for values in counters)
-        trips = (site.value(high.sub(low).add_constant_val(1)) for low, high in limits)
-        work.append(build.mul(*trips, operations(statement)))
-    least = 4 if launcher.options.tiny_tiles else build.add(_LEAST_WORK, build.mul(bins, 8 * BIN_COST))
+    for_bins = 0 if launcher.options.tiny_tiles else build.mul(bins, _BINS_AMORTISED * BIN_COST)
+    least = build.add(least_work(launcher.options), for_bins)
     most = group.region.scope.witness.choose("chunks", _MOST_CHUNKS, (4, 16, 64))
-    return build.minimum(build.maximum(build.apply(Op.TRUNC_DIV, build.add(*work), least), 1), most)
+    return build.minimum(build.maximum(build.apply(Op.TRUNC_DIV, work(group, site), least), 1), most)
 
 
 def _cuts(

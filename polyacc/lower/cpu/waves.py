@@ -9,6 +9,7 @@ import islpy as isl
 from polyacc.ir import Assign, Body, Expr, For, Geometry, Op, Var, build
 from polyacc.lower.cpu.interior import solved
 from polyacc.lower.cpu.nests import run_nest
+from polyacc.lower.cpu.work import least_work, work
 from polyacc.lower.launch import ONE, Design, HostCode, Launcher, unfold
 from polyacc.lower.site import Site
 from polyacc.lower.totals import Totals
@@ -29,12 +30,18 @@ def lower_waves(node: Parallel, mapping: Waves, site: Site, launcher: Launcher) 
     tiles = [
         points.apply(to_tiles) for points in _points(node.group.domains, [axis.coordinate for axis in axes])
     ]
+    before = HostCode(site.names)
+    waves = [each.params().unbind_params(tuple_of("", [wave_name])) for each in tiles]
+    first, stop = _range(before, waves, site)
+    each_wave = build.apply(Op.TRUNC_DIV, work(node.group, site), build.sub(stop, first))
+    shares = before.let("shares", build.apply(Op.TRUNC_DIV, each_wave, least_work(launcher.options)))
+
     host = HostCode(site.names)
     starts, counts = [], []
     for at in range(len(axes) - 1):
-        start, stop = _range(host, [project(each, [at]) for each in tiles], site)
+        start, end = _range(host, [project(each, [at]) for each in tiles], site)
         starts.append(start)
-        counts.append(host.let("count", build.maximum(build.sub(stop, start), 1)))
+        counts.append(host.let("count", build.maximum(build.sub(end, start), 1)))
     tasks = host.let("tasks", build.mul(*counts))
 
     totals = Totals.of(node.band, site)
@@ -42,11 +49,8 @@ def lower_waves(node: Parallel, mapping: Waves, site: Site, launcher: Launcher) 
     tile = _tile(node, mapping, totals.site, [*places, build.sub(wave, build.add(*places))])
     body = (*unfold(task, places, starts, counts), *tile)
     each_task = For(task, Geometry("block", 0), tasks, Geometry("blocks", 0), body, keep_rolled=True)
-    launch = totals.launch(launcher, host, node, Design("wavefront", (each_task,)), [tasks])
-
-    before = HostCode(site.names)
-    waves = [each.params().unbind_params(tuple_of("", [wave_name])) for each in tiles]
-    first, stop = _range(before, waves, site)
+    blocks = build.select(build.apply(Op.GT, shares, 1), tasks, 1)
+    launch = totals.launch(launcher, host, node, Design("wavefront", (each_task,)), [blocks])
     return (*before.body, For(wave, first, stop, ONE, launch, keep_rolled=True))
 
 
