@@ -135,6 +135,20 @@ def test_rearrangements_and_products():
     )
 
 
+def test_functions_of_grids_and_samples():
+    give(
+        """
+        np.pad(a, 2); np.pad(a, ((0, 1), (3, 4)), "wrap"); np.pad(a, (1, 2), mode="edge"); np.tile(x, (2, 2))
+        np.gradient(a, 0.5, 2); a.repeat(2, 0); np.convolve(x, a[0]); np.convolve(x, a[0], "same"); np.sinc(x)
+        np.convolve(a[0], x, "valid"); np.trapezoid(a); np.polyval((1, 2), x); np.polyval(x, 2); np.sort(a)
+        np.nan_to_num(x / 0); np.array_equal(x, a[0]); np.histogram(x, 4); np.median(a); np.median(x / x)
+        np.histogram(a, (-2, 0, 3), weights=a); np.histogram(x, 2, (0, 4)); np.round(x / 7, 2)
+        """,
+        {"a": numbers((2, 3), np.float32), "x": numbers(6, np.float32)},
+        {"a": numbers((3, 5), np.float32, 1), "x": np.zeros(2, np.float32)},
+    )
+
+
 def test_the_right_side_is_read_before_the_left_is_written():
     source = """
         def kernel(a, b, p, M):

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from polyacc.frontend.python.arrays import library
+
 
 def _gcd(a: int, b: int, /) -> int:
     a, b = abs(int(a | 0)), abs(int(b | 0))  # `|` refuses floats
@@ -50,6 +52,7 @@ _STAND_INS: tuple[tuple[object, Callable[..., Any]], ...] = (
     (math.isqrt, _isqrt),
     (math.factorial, _factorial),
     (math.isclose, _isclose),
+    *library.STAND_INS,
 )
 
 

@@ -13,8 +13,19 @@ from polyacc.frontend.python.arrays.options import ONE_VALUE, ZERO_VALUE, Handle
 from polyacc.frontend.python.arrays.sizes import Shape
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.conversions import as_index, cast, convert, is_finite
-from polyacc.frontend.python.kinds import FLOAT, Kind, promote
-from polyacc.frontend.python.values import NONE, Lazy, Refusal, Site, Static, Value, View, as_number, integer
+from polyacc.frontend.python.kinds import FLOAT, Kind, dtype_of, promote
+from polyacc.frontend.python.values import (
+    NONE,
+    ArrayValue,
+    Lazy,
+    Refusal,
+    Site,
+    Static,
+    Value,
+    View,
+    as_number,
+    integer,
+)
 from polyacc.ir import INDEX, Call, Expr, Op, Type, build
 
 
@@ -78,6 +89,17 @@ def _fill(cx: Context, site: Site, a: Value, value: Value) -> Value:
 def _copy_to(cx: Context, site: Site, dst: Value, src: Value) -> Value:
     elementwise.store_result(cx, site, dst, src)
     return NONE
+
+
+def _result_type(cx: Context, site: Site, *arrays_and_dtypes: Value) -> Value:
+    def kind(value: Value) -> Kind:
+        if isinstance(value, Static):
+            return Kind(options.type_of(value, Type.F64))
+        return Kind(value.type) if isinstance(value, ArrayValue) else as_number(value).kind
+
+    if not arrays_and_dtypes:
+        raise Refusal("`result_type` needs an argument")
+    return Static(dtype_of(promote(map(kind, arrays_and_dtypes)).type))
 
 
 def _arange(
@@ -186,6 +208,7 @@ FUNCTIONS: Handlers = {
     np.full_like: _full_like,
     np.array: _array,
     np.asarray: _as_array,
+    np.result_type: _result_type,
     np.copy: _copy,
     np.copyto: _copy_to,
     np.arange: _arange,

@@ -10,7 +10,7 @@ import numpy as np
 
 from polyacc.frontend.python import views
 from polyacc.frontend.python.arrays import broadcasting, elementwise, indexing, options, sizes, storage
-from polyacc.frontend.python.arrays.options import LAST_AXIS, ONE_VALUE, ZERO_VALUE, Handlers
+from polyacc.frontend.python.arrays.options import ONE_VALUE, ZERO_VALUE, Handlers
 from polyacc.frontend.python.arrays.sizes import BACK, ONE, ZERO, Shape
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.kinds import Kind, promote
@@ -29,8 +29,6 @@ from polyacc.frontend.python.values import (
     integer,
 )
 from polyacc.ir import Expr, Op, Type, build
-
-_HIGHEST_DIFFERENCE = 8
 
 
 def along(site: Site, view: View, axis: int, part: Slice | None) -> View:
@@ -76,7 +74,7 @@ def _expand_dims(cx: Context, site: Site, a: Value, axis: Value) -> Value:
     return along(site, view, options.axis_of(axis, len(view.axes) + 1), None)
 
 
-def _reshape(cx: Context, site: Site, a: Value, shape: Value) -> View:
+def reshape(cx: Context, site: Site, a: Value, shape: Value) -> View:
     view = storage.materialise(cx, site, a)
     wanted = [options.whole_number(cx, site, item, "a dimension") for item in options.items_of(shape)]
     size = build.mul(*view.shape)
@@ -123,7 +121,7 @@ def _through(cx: Context, view: View, shape: Shape, cuts: Sequence[Expr]) -> Vie
 
 
 def _reshape_method(cx: Context, site: Site, a: Value, *shape: Value) -> Value:
-    return _reshape(cx, site, a, _packed(shape))
+    return reshape(cx, site, a, _packed(shape))
 
 
 def ravel(cx: Context, site: Site, a: Value) -> View:
@@ -131,44 +129,13 @@ def ravel(cx: Context, site: Site, a: Value) -> View:
     return _through(cx, view, (build.mul(*view.shape),), ())
 
 
+def _contiguous(cx: Context, site: Site, a: Value) -> View:
+    view = storage.materialise(cx, site, a)
+    return _through(cx, view, view.shape or (ONE,), ())
+
+
 def _flatten(cx: Context, site: Site, a: Value) -> Value:
     return storage.as_array(cx, site, ravel(cx, site, a))
-
-
-def _roll(cx: Context, site: Site, a: Value, shift: Value, axis: Value = NONE) -> Value:
-    array = storage.as_array(cx, site, a)
-    if axis == NONE and len(array.shape) != 1:
-        flat = _roll(cx, site, ravel(cx, site, array), shift)
-        return _reshape(cx, site, flat, tuple(map(integer, array.shape)))
-    shifts, axes = options.items_of(shift), options.items_of(ZERO_VALUE if axis == NONE else axis)
-    count = max(len(shifts), len(axes))
-    if not {len(shifts), len(axes)} <= {1, count}:
-        raise Refusal("the shifts do not match the axes")
-    for by, each in zip(shifts * (count // len(shifts)), axes * (count // len(axes)), strict=True):
-        array = _rolled(
-            array, options.whole_number(cx, site, by, "a shift"), options.axis_of(each, len(array.shape))
-        )
-    return array
-
-
-def _rolled(array: Lazy, shift: Expr, axis: int) -> Lazy:
-    def element(at: Shape) -> Expr:
-        source = build.apply(Op.FLOOR_MOD, build.sub(at[axis], shift), array.shape[axis])
-        return array.element((*at[:axis], source, *at[axis + 1 :]))
-
-    return Lazy(array.shape, array.type, element)
-
-
-def _diff(cx: Context, site: Site, a: Value, n: Value = ONE_VALUE, axis: Value = LAST_AXIS) -> Value:
-    order = options.small_integer(n, "`n`")
-    if order not in range(_HIGHEST_DIFFERENCE + 1):
-        raise Refusal(f"the order of a difference must be from 0 to {_HIGHEST_DIFFERENCE}")
-    for _ in range(order):
-        view = storage.materialise(cx, site, a)
-        each = options.axis_of(axis, len(view.axes))
-        parts = (along(site, view, each, part) for part in (Slice(ONE, None, ONE), Slice(None, BACK, ONE)))
-        a = elementwise.operate(cx, site, Op.NE if view.type is Type.BOOL else Op.SUB, *parts)
-    return a
 
 
 def diagonal(cx: Context, site: Site, a: Value, offset: Value = ZERO_VALUE) -> Lazy:
@@ -275,10 +242,9 @@ FUNCTIONS: Handlers = {
     np.flipud: functools.partial(_flip, axis=ZERO_VALUE),
     np.fliplr: functools.partial(_flip, axis=ONE_VALUE),
     np.expand_dims: _expand_dims,
-    np.reshape: _reshape,
+    np.reshape: reshape,
     np.ravel: ravel,
-    np.roll: _roll,
-    np.diff: _diff,
+    np.ascontiguousarray: _contiguous,
     np.diag: _diag,
     np.diagonal: diagonal,
     np.fill_diagonal: _fill_diagonal,

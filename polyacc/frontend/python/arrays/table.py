@@ -10,14 +10,22 @@ from collections.abc import Hashable, Mapping, Sequence
 import numpy as np
 
 from polyacc.frontend.python import functions
-from polyacc.frontend.python.arrays import creation, elementwise, products, reductions, searching, shapes
+from polyacc.frontend.python.arrays import (
+    creation,
+    elementwise,
+    grids,
+    products,
+    reductions,
+    searching,
+    shapes,
+)
 from polyacc.frontend.python.arrays.options import Handler, Handlers
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.values import NONE, ArrayValue, Refusal, Site, Value
 
 FUNCTIONS: Handlers = {
     function: handler
-    for module in (creation, elementwise, products, reductions, searching, shapes)
+    for module in (creation, elementwise, grids, products, reductions, searching, shapes)
     for function, handler in module.FUNCTIONS.items()
 }
 
