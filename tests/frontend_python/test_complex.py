@@ -118,7 +118,9 @@ def test_whole_complex_arrays():
             inside = abs(z) < 3
             z[inside] = z[inside] ** 2 + 1
             z[[0, 1], [1, 0]] = z[[1, 0], [0, 1]] * 1j
-            out = np.zeros((2, 4), complex)
+            np.add.at(z, ([0, 0], [1, 1]), z[0, :2])
+            out = np.empty((2, 4), complex)
+            out.fill(1j if np.iscomplexobj(z) and z[0, 0] not in (1, 2j) else 0)
             out[0] += z.sum(axis=0)
             out[1] = np.where(x > 1, psi, 0)
             products = z @ z.T.conj(), np.vdot(psi, z[0]), x @ psi, np.einsum("ij,j,j->i", z, psi, psi)

@@ -15,15 +15,15 @@ def test_nested_functions_see_names_as_they_are_at_the_call():
             return scale * f(*values)
 
         def kernel(a, b, *weights):
-            def blend(i, shift=len(weights)):
+            def blend(i, shift=len(weights), first=a * 2):
                 inner = lambda x: x * k + shift
-                return inner(a[i])
+                return inner(a[i]) + first[i]
 
             for k in range(3):
                 for i in range(len(a)):
                     b[i] = blend(i) + twice(lambda x, y: x - y * k, *weights) + blend(i, shift=0.5)
                 a, b = b, a
-            stencil = [1, -2] + [1] * 2
+            _, *stencil, _ = [1, -2] + [1] * 2
             if a[0] > 0:
                 k = 7
             return blend(0), [*stencil[:2], k]
@@ -45,8 +45,13 @@ def squared(grid, i):
     return grid.u[i] ** 2 * grid.bounds.width
 
 
+class Field:
+    def term(self, i):
+        return squared(self, i)
+
+
 @dataclasses.dataclass
-class Grid:
+class Grid(Field):
     u: np.ndarray
     bounds: Bounds
     weights: list
@@ -65,7 +70,9 @@ class Grid:
         return self.weights[i % len(self.weights)]
 
     def term(self, i):
-        return squared(self, i) * self.weight(i) + self.noted
+        return super().term(i) * self.weight(i) + self.noted
+
+    __call__ = term
 
     def step(self):
         for i in range(len(self.u)):
@@ -89,7 +96,7 @@ def test_methods_and_properties_are_inlined_and_follow_changes():
 def test_methods_as_arguments_and_globals_are_translated_once():
     grid = Grid(np.arange(1.0, 4), Bounds(0.5), [1.0, 2.0], {})
     compiled = ordered(
-        define("def kernel(f): return f(1) + grid.term(2) + weight(1)", grid=grid, weight=grid.weight)
+        define("def kernel(f): return f(1) + grid(2) + weight(1)", grid=grid, weight=grid.weight)
     )
     assert compiled(grid.term) == grid.term(1) + grid.term(2) + 2
     assert compiled.prepare((grid.term,), {}).function is compiled.prepare((grid.term,), {}).function

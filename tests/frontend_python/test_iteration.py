@@ -90,6 +90,20 @@ def test_reductions_of_comprehensions():
         compiled(A, B[:0])
 
 
+def test_comprehensions_as_lists_and_arrays():
+    kernel = define(
+        """
+        def kernel(a, n):
+            k = 5
+            x, y, z = [a[k] - k for k in range(3)]
+            table = np.array([[i * x + j for j in range(n)] for i in range(2)])
+            turns = np.array([(1j * v, v) for v in a])
+            return k, tuple(v * y for v in (1, z)), table, turns, np.mean([v * k for k, v in enumerate(a)])
+        """
+    )
+    agrees(kernel, (A, 3), (A, 1), exact=False)
+
+
 def test_python_floats_are_summed_as_this_python_does():
     kernel = define("def kernel(a): return sum(float(x) for x in a)")
     terms = np.array([1e16, 1.0, -1e16])
@@ -100,6 +114,8 @@ def test_python_floats_are_summed_as_this_python_does():
     ("body", "message"),
     [
         ("for x in reversed(zip(a, a)): pass", "`reversed` needs"),
+        ("items = [x for x in a]", "constant length"),
+        ("np.array([a[:i] for i in range(3)])", "shape that is known"),
         ("pairs = zip(a, a)", "directly in a `for`"),
         ("for x in zip(a, a, strict=len(a) > 1): pass", "must be a constant"),
         ("def f(i):\n        a[i] = 0\n        return i\n    min(f(i) for i in range(2))", "must not write"),

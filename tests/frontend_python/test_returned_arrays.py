@@ -27,6 +27,13 @@ def test_identity_and_shared_memory_survive():
     assert not translate(kernel, a, b, 2).sizes
 
 
+def test_a_reshaped_array_is_a_view_wherever_numpy_makes_one():
+    kernel = define("def kernel(a): return a.ravel(), (a + 1).reshape(2, -1), a.reshape(-1)[1:]")
+    a = np.arange(12.0).reshape(3, 4)
+    compiled = agrees(kernel, (a,), (a.T,))
+    assert [np.shares_memory(compiled(one)[0], a) for one in (a, a.T)] == [True, False]
+
+
 def test_a_size_from_the_data_costs_another_run_but_changes_nothing_twice():
     kernel = define(
         """

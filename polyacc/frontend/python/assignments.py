@@ -16,6 +16,7 @@ from polyacc.frontend.python.values import (
     INVALID,
     ArrayValue,
     Complex,
+    Items,
     Lazy,
     Masked,
     Refusal,
@@ -101,7 +102,7 @@ def assign_to(cx: Context, target: ast.expr, value: Value) -> None:
                     access.assign_attribute(cx, site, holder, name, value)
             case ast.Tuple(items) | ast.List(items):
                 for item, part in zip(items, _unpack(cx, site, value, items), strict=True):
-                    assign_to(cx, item, part)
+                    assign_to(cx, item.value if isinstance(item, ast.Starred) else item, part)
             case _:
                 raise Refusal("this cannot be assigned")
     except Refusal as refusal:
@@ -111,8 +112,11 @@ def assign_to(cx: Context, target: ast.expr, value: Value) -> None:
 
 def _unpack(cx: Context, site: Site, value: Value, targets: Sequence[ast.expr]) -> tuple[Value, ...]:
     count = len(targets)
-    if any(isinstance(target, ast.Starred) for target in targets):
-        raise Refusal("`*` here is not supported", "name each item")
+    for at in (at for at, target in enumerate(targets) if isinstance(target, ast.Starred)):
+        if not isinstance(value, tuple) or len(value) < count - 1:
+            raise Refusal(f"`*` here needs a tuple of at least {count - 1} items", "name each item")
+        end = at + len(value) - count + 1
+        return (*value[:at], Items(list, value[at:end]), *value[end:])
     if isinstance(value, Lazy | Masked | Complex):
         value = settle(cx, site, value)
     match value:

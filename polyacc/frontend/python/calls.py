@@ -14,9 +14,11 @@ from polyacc.frontend.python.compound import functions as compound
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.kinds import quietly
 from polyacc.frontend.python.values import (
+    INVALID,
     ArrayValue,
     Bound,
     Closure,
+    Items,
     Refusal,
     Site,
     Static,
@@ -35,8 +37,37 @@ _HINTS = {
 }
 
 
+_TAKING_DATA = [
+    getattr(np, name)
+    for name in [
+        "array",
+        "asarray",
+        "sum",
+        "prod",
+        "mean",
+        "std",
+        "var",
+        "min",
+        "max",
+        "argmin",
+        "argmax",
+        "any",
+        "all",
+        "cumsum",
+        "dot",
+    ]
+]
+
+
 def _special(thing: object) -> Callable[[Context, Site, Sequence[Value]], Value | None] | None:
     return next((handler for function, handler in _SPECIAL if function is thing), None)
+
+
+def takes_data(callee: Value) -> bool:
+    """Whether it is a function of NumPy's that makes arrays of all the lists that it is given."""
+    if not isinstance(callee, Static):
+        return False
+    return isinstance(callee.value, np.ufunc) or any(callee.value is one for one in _TAKING_DATA)
 
 
 def require_supported(cx: Context, callee: Value, spelling: str) -> None:
@@ -121,6 +152,13 @@ def _len(cx: Context, site: Site, arguments: Sequence[Value]) -> Value | None:
     return branches.for_each_option(cx, site, arguments[0], length) if len(arguments) == 1 else None
 
 
+def _sequence(cls: type, cx: Context, site: Site, arguments: Sequence[Value]) -> Value | None:
+    match arguments:
+        case [tuple() as items]:
+            return Items(list, items) if cls is list else tuple(items)
+    return INVALID if INVALID in arguments else None
+
+
 def _divmod(cx: Context, site: Site, arguments: Sequence[Value]) -> Value | None:
     if len(arguments) != 2:
         return None
@@ -146,6 +184,7 @@ def _at_compile_time(
 
 _SPECIAL = (
     (len, _len),
+    *((cls, functools.partial(_sequence, cls)) for cls in (tuple, list)),
     (divmod, _divmod),
     *(
         (function, _at_compile_time(function))

@@ -1,4 +1,4 @@
-"""`sum`, `min` and their like over a comprehension. Each is written out as a function of plain loops."""
+"""Comprehensions, and `sum`, `min` and their like over one. Each is written out as a nested function."""
 
 from __future__ import annotations
 
@@ -38,6 +38,16 @@ _OPTIONS: tuple[tuple[object, tuple[str, ...]], ...] = (
     (all, ()),
 )
 _ITERATORS = frozenset({"range", "prange", "reversed", "zip", "enumerate"})
+
+
+class Listing(ast.stmt):
+    """Returns `[elt for target in iter]`. As a statement, it gets a frame of its own for its names."""
+
+    _fields = ("target", "iter", "elt", "as_array")
+    target: ast.expr
+    iter: ast.expr
+    elt: ast.expr
+    as_array: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +119,24 @@ def reduce(
     return _run(cx, site, _SUM, items, {"total": start})
 
 
+def listed(cx: Context, site: Site, items: Comprehension, as_array: bool) -> Value:
+    first, *others = items.generators
+    if others or first.ifs:
+        raise Refusal(
+            "a list with `if` or several `for` is not supported", "pass it straight to sum, min or the like"
+        )
+    stmt = ast.copy_location(Listing(), items)
+    stmt.target, stmt.iter, stmt.elt, stmt.as_array = first.target, first.iter, items.elt, as_array
+    return inlining.inline_comprehension(cx, site, _function([stmt], items), {})
+
+
+def _function(body: list[ast.stmt], at: ast.expr) -> ast.FunctionDef:
+    function = ast.parse("def comprehension(): pass").body[0]
+    assert isinstance(function, ast.FunctionDef)
+    function.body = body
+    return ast.copy_location(function, at)
+
+
 def _adds_python_floats(cx: Context, site: Site, items: Comprehension, start: Value) -> bool:
     item: Value = INVALID
     with cx.branch():
@@ -149,12 +177,9 @@ def _run(
         return list(_Filler(items).visit(ast.parse(text)).body)
 
     body = [*parsed(first), *_nest(items.generators, parsed(template.step), items), *parsed(template.end)]
-    function = ast.parse("def comprehension(): pass").body[0]
-    assert isinstance(function, ast.FunctionDef)
-    function.body = body
     built_in = {one.__name__: Static(one) for one in (abs, bool, ValueError)}
     values = {f"{name}#": value for name, value in {**built_in, **given}.items()}
-    return inlining.inline_comprehension(cx, site, ast.copy_location(function, items), values)
+    return inlining.inline_comprehension(cx, site, _function(body, items), values)
 
 
 def _nest(generators: Sequence[ast.comprehension], body: list[ast.stmt], at: ast.expr) -> list[ast.stmt]:

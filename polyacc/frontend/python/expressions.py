@@ -50,20 +50,21 @@ from polyacc.frontend.python.values import (
     map_leaves,
 )
 from polyacc.frontend.python.variables import discard, leaves, map_exprs, selectors_in, settle
-from polyacc.ir import Allocate, Array, Const, Expr, Op, Stmt, Type, build, walk
+from polyacc.ir import Allocate, Array, Const, Expr, Op, Stmt, Type, build, source_name, walk
 
 #: An expression with more nodes goes into a variable, which bounds the depth and size of all trees.
 _LARGEST_TREE = 160
 _LONGEST_REPEAT = 256
 
-_REDUCE_AT_ONCE = "pass it straight to sum, math.prod, min, max, any or all, or write a loop"
 _UNSUPPORTED: dict[type[ast.expr], tuple[str, str]] = {
     ast.Dict: ("a dict", "pass in an array and index it"),
     ast.Set: ("a set", "use a tuple"),
-    ast.ListComp: ("a list comprehension here", _REDUCE_AT_ONCE),
     ast.SetComp: ("a comprehension", "write it as a loop"),
     ast.DictComp: ("a comprehension", "write it as a loop"),
-    ast.GeneratorExp: ("a generator expression here", _REDUCE_AT_ONCE),
+    ast.GeneratorExp: (
+        "a generator expression here",
+        "pass it straight to sum, min or the like, or write a loop",
+    ),
     ast.NamedExpr: ("`:=`", "assign in a statement of its own"),
     ast.JoinedStr: ("an f-string", "format the results after the call"),
     ast.Starred: ("`*` here", "name each item"),
@@ -98,12 +99,24 @@ def _bounded(cx: Context, site: Site, value: Value) -> Value:
     return map_exprs(value, shortened)
 
 
-def evaluate_all(cx: Context, nodes: Sequence[ast.expr], earlier: Sequence[Value] = ()) -> list[Value]:
+def evaluate_argument(cx: Context, node: ast.expr) -> Value:
+    """For a function of NumPy's, to which a list comprehension is an array."""
+    if isinstance(node, ast.ListComp):
+        return comprehensions.listed(cx, cx.site(node), node, as_array=True)
+    return evaluate(cx, node)
+
+
+def evaluate_all(
+    cx: Context,
+    nodes: Sequence[ast.expr],
+    earlier: Sequence[Value] = (),
+    one: Callable[[Context, ast.expr], Value] = evaluate,
+) -> list[Value]:
     """From left to right, after `earlier`: a value is saved before a later call writes to an array."""
     values = list(earlier)
     for node in nodes:
         start = len(cx.code)
-        value = evaluate(cx, node)
+        value = one(cx, node)
         if _writes_array(cx.code[start:]):
             with cx.branch() as saving:
                 values = [settle(cx, cx.site(node), value) for value in values]
@@ -173,8 +186,12 @@ def _evaluate(cx: Context, site: Site, node: ast.expr) -> Value:
         case ast.List(items):
             listed = items_of(cx, items)
             return Items(list, listed) if isinstance(listed, tuple) else listed
+        case ast.ListComp():
+            return comprehensions.listed(cx, site, node, as_array=False)
         case ast.Lambda():
             return closure(cx, site, node)
+        case ast.Attribute(ast.Call(ast.Name("super"), [], []), name) if not cx.frame.is_local("super"):
+            return instances.inherited(cx, name)
         case ast.Attribute(owner, name):
             value = evaluate(cx, owner)
             if is_invalid(value):
@@ -226,8 +243,8 @@ def _spread(nodes: Sequence[ast.expr], values: Sequence[Value]) -> list[Value]:
 
 
 def closure(cx: Context, site: Site, node: ast.FunctionDef | ast.Lambda) -> Value:
-    defaults = tuple(evaluate_all(cx, inlining.defaults_of(node)))
-    return settle(cx, site, Closure(node, cx.frame.returns.label, defaults))
+    defaults = (settle(cx, site, evaluate(cx, default)) for default in inlining.defaults_of(node))
+    return Closure(node, cx.frame.returns.label, tuple(defaults))
 
 
 def _attribute(cx: Context, site: Site, owner: Value, name: str) -> Value:
@@ -239,7 +256,7 @@ def _attribute(cx: Context, site: Site, owner: Value, name: str) -> Value:
 
 def _read(cx: Context, site: Site, name: str) -> Value:
     if cx.frame.is_local(name):
-        value = branches.usable(cx.bindings.get(name, UNBOUND), f"`{name}`")
+        value = branches.usable(cx.bindings.get(name, UNBOUND), f"`{source_name(name)}`")
         return map_leaves(value, functools.partial(_bound, cx, site, name))
     thing = cx.surroundings.name(cx.frame.function, name)
     if thing is MISSING:
@@ -416,23 +433,31 @@ def _equal(cx: Context, site: Site, left: Value, right: Value) -> Expr:
             Static(None | str()),
         ):
             return build.FALSE
+        case (Complex(), _) | (_, Complex()):
+            return truth(as_number(compound.operate(cx, site, operator.eq, left, right)))
     return truth(arithmetic.compare(site, Op.EQ, as_number(left), as_number(right)))
 
 
 def _call(cx: Context, site: Site, node: ast.Call) -> Value:
     if any(keyword.arg is None for keyword in node.keywords):
         raise Refusal("`**` in a call is not supported", "name each argument")
-    callee = evaluate(cx, node.func)
+    callee = instances.as_function(cx, site, evaluate(cx, node.func))
     spelling = ast.unparse(node.func) if isinstance(node.func, ast.Name | ast.Attribute) else "this"
+    match node:
+        case ast.Call(_, [ast.GeneratorExp() as items], []) if callee in (Static(tuple), Static(list)):
+            return calls.call(cx, site, callee, spelling, [comprehensions.listed(cx, site, items, False)], {})
     if found := comprehensions.reduced(callee, node):
-        items, options = found
+        terms, options = found
         given = evaluate_all(cx, list(options.values()))
         named = dict(zip(options, given, strict=True))
-        return INVALID if is_invalid(*given) else comprehensions.reduce(cx, site, callee, items, named)
+        return INVALID if is_invalid(*given) else comprehensions.reduce(cx, site, callee, terms, named)
     if not (is_invalid(callee) or isinstance(callee, Choice)):
         calls.require_supported(cx, callee, spelling)
     positional = [item.value if isinstance(item, ast.Starred) else item for item in node.args]
-    callee, *values = evaluate_all(cx, [*positional, *(keyword.value for keyword in node.keywords)], [callee])
+    nodes = [*positional, *(keyword.value for keyword in node.keywords)]
+    callee, *values = evaluate_all(
+        cx, nodes, [callee], evaluate_argument if calls.takes_data(callee) else evaluate
+    )
     if is_invalid(callee, *values):
         return INVALID
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
-from polyacc.frontend.python import inlining, objects
+from polyacc.frontend.python import elements, inlining, objects
 from polyacc.frontend.python.context import Context
-from polyacc.frontend.python.values import Bound, Items, Record, Refusal, Site, Static, Value
-from polyacc.frontend.python.variables import discard
+from polyacc.frontend.python.values import Bound, Closure, Items, Record, Refusal, Site, Static, Value
+from polyacc.frontend.python.variables import discard, leaves
 
 
 def attribute(cx: Context, site: Site, owner: Value, name: str) -> Value | None:
@@ -26,6 +26,32 @@ def attribute(cx: Context, site: Site, owner: Value, name: str) -> Value | None:
         case Static(thing) if not isinstance(thing, type) and name not in getattr(thing, "__dict__", ()):
             return _from_class(cx, site, owner, type(thing), name)
     return None
+
+
+def inherited(cx: Context, name: str) -> Value:
+    """`super().name`, for a method."""
+    declared, base = cx.frame.definition.node.args, cx.surroundings.name(cx.frame.function, "__class__")
+    owner = next((cx.bindings.get(one.arg) for one in (*declared.posonlyargs, *declared.args)), None)
+    cls = (
+        owner.cls if isinstance(owner, Record) else type(owner.value) if isinstance(owner, Static) else object
+    )
+    later = cls.__mro__[cls.__mro__.index(base) + 1 :] if base in cls.__mro__ else ()
+    member = next((cx.surroundings.member(one, name) for one in later if name in vars(one)), None)
+    if owner is None or not inlining.user_function(cx, member):
+        raise Refusal("`super()` is supported only to call a method that is written in Python")
+    return Bound(Static(member), owner)
+
+
+def as_function(cx: Context, site: Site, callee: Value) -> Value:
+    """For an object with a plain `__call__`, that method."""
+    thing = callee.value if isinstance(callee, Static) else None
+    if isinstance(thing, type) or elements.is_compiled(thing) or not isinstance(callee, Record | Static):
+        return callee
+    method = cx.surroundings.member(callee.cls if isinstance(callee, Record) else type(thing), "__call__")
+    is_written_out = (
+        isinstance(method, FunctionType) or hasattr(method, "py_func")
+    ) and inlining.user_function(cx, method)
+    return Bound(Static(method), callee) if is_written_out else callee
 
 
 def _data(cx: Context, owner: Record, name: str) -> Value:
@@ -53,6 +79,8 @@ def construct(cx: Context, cls: Any, arguments: Sequence[Value], keywords: dict[
     if len(arguments) > len(cls._fields) or not keywords.keys() <= set(cls._fields) - given.keys():
         raise Refusal(f"`{cls.__name__}` has the fields {', '.join(cls._fields)}")
     given |= keywords
+    if any(isinstance(leaf, Closure) for leaf in leaves(tuple(given.values()))):
+        raise Refusal("a named tuple cannot hold a nested function", "use a plain tuple")
     for name in cls._fields:
         if name not in given:
             if name not in cls._field_defaults:

@@ -169,7 +169,7 @@ def _steady(cx: Context, site: Site, level: Level) -> Level:
     return Level(start, stop, step)
 
 
-def _flat(cx: Context, site: Site, iteration: Iteration) -> Iteration:
+def flat(cx: Context, site: Site, iteration: Iteration) -> Iteration:
     """The same, with one counter that goes up by one from 0."""
     nest = _from_zero(cx, site, iteration)
     if len(nest.levels) == 1:
@@ -221,7 +221,7 @@ def _reversed(cx: Context, site: Site, nodes: Sequence[ast.expr], keywords: _Key
 def _list(cx: Context, site: Site, nodes: Sequence[ast.expr], keywords: _Keywords) -> Iteration:
     """`reversed(list(enumerate(x)))` and the like."""
     _require("list", nodes, range(1, 2), keywords)
-    return replace(_flat(cx, site, _snapshot(cx, site, nodes[0])), can_reverse=True)
+    return replace(flat(cx, site, _snapshot(cx, site, nodes[0])), can_reverse=True)
 
 
 def _enumerate(cx: Context, site: Site, nodes: Sequence[ast.expr], keywords: _Keywords) -> Iteration:
@@ -257,7 +257,7 @@ def _sources(
 
 
 def _zip(cx: Context, site: Site, nodes: Sequence[ast.expr], keywords: _Keywords) -> Iteration:
-    sources = [_flat(cx, site, one) for one in _sources(cx, site, nodes, functools.partial(iteration_of, cx))]
+    sources = [flat(cx, site, one) for one in _sources(cx, site, nodes, functools.partial(iteration_of, cx))]
     _require("zip", sources, range(1, len(sources) + 1), keywords, "strict")
     if any(source.ends_evenly != build.TRUE for source in sources):
         raise Refusal("a strict `zip` within another is not supported", "make them one")
@@ -314,7 +314,7 @@ def _combinations(
     gap: int, cx: Context, site: Site, nodes: Sequence[ast.expr], keywords: _Keywords
 ) -> Iteration:
     _require("combinations", nodes, range(2, 3), keywords)
-    source = _flat(cx, site, _snapshot(cx, site, nodes[0]))
+    source = flat(cx, site, _snapshot(cx, site, nodes[0]))
     count = _constant(cx, nodes[1], "the length of a combination")
     if not 1 <= count <= _DEEPEST_NEST:
         raise Refusal(f"combinations of {count} are not supported")

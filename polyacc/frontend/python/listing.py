@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from polyacc.frontend.python import views
+from polyacc.frontend.python import tidy, views
 from polyacc.frontend.python.arrays import storage
+from polyacc.frontend.python.arrays.lifetimes import formula_before
+from polyacc.frontend.python.arrays.sizes import Shape
 from polyacc.frontend.python.assignments import assign_to
 from polyacc.frontend.python.compound import complexes
 from polyacc.frontend.python.comprehensions import Listing
@@ -20,8 +22,14 @@ _LONGEST_LIST = 32
 def listed(cx: Context, site: Site, stmt: Listing) -> Value:
     iteration = flat(cx, site, iteration_of(cx, stmt.iter))
     check_ends_evenly(cx, site, iteration)
-    if stmt.as_array:
-        return _array(cx, site, stmt, iteration)
+    try:
+        return (_array if stmt.as_array else _list)(cx, site, stmt, iteration)
+    except Refusal as refusal:
+        cx.report(stmt, refusal)
+        return INVALID
+
+
+def _list(cx: Context, site: Site, stmt: Listing, iteration: Iteration) -> Value:
     count = iteration.levels[0].trips
     if not isinstance(count, Const) or count.value > _LONGEST_LIST:
         hint = "pass it straight to np.array, sum, min or the like"
@@ -31,6 +39,13 @@ def listed(cx: Context, site: Site, stmt: Listing) -> Value:
         assign_to(cx, stmt.target, iteration.item([build.const(at)]))
         items.append(settle(cx, site, evaluate(cx, stmt.elt), "item"))
     return Items(list, items)
+
+
+def _steady_shape(cx: Context, shape: Shape, counters: Shape) -> Shape | None:
+    """In terms of what is known before the loop whose body is being emitted."""
+    body = tidy.drop_idle_exits(tidy.fill_edges(tuple(cx.code), cx.moves))
+    found = tuple(formula for extent in shape if (formula := formula_before(extent, body)) is not None)
+    return found if len(found) == len(shape) and walk.variables(*found).isdisjoint(counters) else None
 
 
 def _array(cx: Context, site: Site, stmt: Listing, iteration: Iteration) -> Value:
@@ -49,12 +64,13 @@ def _array(cx: Context, site: Site, stmt: Listing, iteration: Iteration) -> Valu
         rows = [
             storage.as_array(cx, site, complexes.part_of(cx, site, item, number)) for number in range(count)
         ]
-        if walk.variables(*rows[0].shape) & {*at, *walk.written_by(cx.code)}:
+        row_shape = _steady_shape(cx, rows[0].shape, at)
+        if row_shape is None:
             raise Refusal(
                 "the items of an array must have a shape that is known before the first", "write a loop"
             )
         with cx.branch() as allocation:
-            shape = (level.trips, *rows[0].shape)
+            shape = (level.trips, *row_shape)
             parts += [storage.allocate(cx, site, cx.name_of_result, row.type, shape) for row in rows]
         for part, row in zip(parts, rows, strict=True):
             storage.write(cx, site, views.moved(part, at), row)

@@ -12,7 +12,7 @@ from polyacc.errors import Diagnostic
 from polyacc.frontend.python import views
 from polyacc.frontend.python.arrays import storage
 from polyacc.frontend.python.compound import pairs
-from polyacc.frontend.python.compound.rebuilding import as_complex, as_records
+from polyacc.frontend.python.compound.rebuilding import as_complex, as_records, reshaped
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.conversions import cast, has_kind
 from polyacc.frontend.python.elements import Getter
@@ -27,6 +27,7 @@ from polyacc.frontend.python.values import (
     Mixed,
     Record,
     Refusal,
+    Reshaping,
     Scalar,
     Site,
     Static,
@@ -135,6 +136,11 @@ class Results:
                 return tuple(self._assign(position, item) for item in value)
             case Scalar(expr, kind) | Mixed(kind, expr):
                 return Returned(self._carry(position, cast(expr, kind.type)), as_python=kind.weak)
+            case View(through=Reshaping(source, shape)) if value == views.spanning(
+                value.array, shape, value.through
+            ):
+                extents = (Returned(self._carry(position, extent), True) for extent in shape)
+                return self._made(reshaped, self._assign(position, source), *extents)
             case View():
                 return self._view(position, value)
             case Complex(View() as real, View() as imag):

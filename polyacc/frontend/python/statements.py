@@ -6,9 +6,10 @@ import ast
 import builtins
 from collections.abc import Sequence
 
-from polyacc.frontend.python import loops
+from polyacc.frontend.python import listing, loops
 from polyacc.frontend.python.assignments import augmented, plain
 from polyacc.frontend.python.branches import portable
+from polyacc.frontend.python.comprehensions import Listing
 from polyacc.frontend.python.context import Context, Edge, PathEnds
 from polyacc.frontend.python.expressions import closure, condition, evaluate, is_invalid
 from polyacc.frontend.python.inlining import RESULT
@@ -95,6 +96,8 @@ def _translate(cx: Context, site: Site, stmt: ast.stmt) -> None:
         case ast.Return(value):
             result = portable(cx, site, evaluate(cx, value)) if value else NONE
             cx.jump(site, cx.frame.returns, {RESULT: result})
+        case Listing():
+            cx.jump(site, cx.frame.returns, {RESULT: listing.listed(cx, site, stmt)})
         case ast.Assert(test, message):
             if __debug__:
                 cx.check(site, condition(cx, test), AssertionError, _message(message or test))

@@ -154,14 +154,20 @@ def _scatter(cx: Context, site: Site, parts: tuple[View, View], key: Value, valu
         ):
             mask, value = key, _unmasked(value)
     key = settle(cx, site, key)
-    if elementwise.has_array(list(leaves(value))):
-        value = pairs.copied(cx, site, pairs.as_pairs(cx, site, value))
-    value = settle(cx, site, value)
+    value = snapshot(cx, site, value)
     for number, view in enumerate(parts):
         part = part_of(cx, site, value, number)
         if mask is not None:
             part = Masked(storage.as_array(cx, site, part), storage.as_array(cx, site, key))
         indexing.write(cx, site, view, key, part)
+
+
+def snapshot(cx: Context, site: Site, value: Value) -> Value:
+    """A value that no store can change, not even to its own array."""
+    if isinstance(value, tuple):
+        value = _as_array(cx, site, value)
+    is_array = elementwise.has_array(list(leaves(value)))
+    return pairs.copied(cx, site, pairs.as_pairs(cx, site, value)) if is_array else settle(cx, site, value)
 
 
 def _views(cx: Context, site: Site, array: Value) -> tuple[View, View]:

@@ -24,10 +24,11 @@ from polyacc.frontend.python.values import (
     Static,
     Structured,
     Value,
+    boolean,
     integer,
     known,
 )
-from polyacc.frontend.python.variables import leaves, settle
+from polyacc.frontend.python.variables import discard, leaves, settle
 from polyacc.ir import Op
 
 
@@ -61,7 +62,13 @@ _UFUNCS: dict[Any, Any] = {
 
 def is_known(function: object) -> bool:
     """Whether it is one that only this module translates."""
-    return scalars.takes_reals(function) or function in (np.real, np.imag, np.conjugate, scalars.conjugate)
+    return scalars.takes_reals(function) or function in (
+        np.real,
+        np.imag,
+        np.conjugate,
+        np.iscomplexobj,
+        scalars.conjugate,
+    )
 
 
 def has_compound(values: Sequence[Value]) -> bool:
@@ -90,7 +97,7 @@ def call(
 ) -> Value | None:
     """None for a call that has nothing to do with such values."""
     if not isinstance(function, Hashable) or (
-        function in (len, min, max) and isinstance(arguments[:1] and arguments[0], tuple)
+        function in (len, min, max, tuple, list) and isinstance(arguments[:1] and arguments[0], tuple)
     ):
         return None
     found = _Call(cx, site, function, spelling, tuple(arguments), keywords)
@@ -161,6 +168,11 @@ class _Call:
             return access.attribute(cx, site, first, function.__name__) or self._refuse()
         if function is np.conjugate and not isinstance(first, Complex) and not rest:
             return self.real(np.positive, first)
+        if function is np.iscomplexobj and not rest:
+            discard(cx, site, first)
+            return boolean(
+                any(isinstance(one, Complex) for one in (first if isinstance(first, tuple) else [first]))
+            )
         if function is cmath.polar and not rest:
             z = scalars.apply(cx, site, complex, settle(cx, site, first))
             return scalars.apply(cx, site, abs, z), scalars.apply(cx, site, cmath.phase, z)
@@ -185,6 +197,14 @@ class _Call:
 
     def _of_arrays(self, first: Value, rest: Sequence[Value]) -> Value:
         cx, site, function = self.cx, self.site, self.function
+        if function in (np.ndarray.fill, np.copyto) and len(rest) == 1:
+            records.store(cx, site, first, rest[0])
+            return NONE
+        if function in (np.add.at, np.subtract.at) and isinstance(first, Complex) and len(rest) == 2:
+            key, change = settle(cx, site, rest[0]), complexes.snapshot(cx, site, rest[1])
+            for number, part in enumerate((first.real, first.imag)):
+                self.real(function, part, key, complexes.part_of(cx, site, change, number))
+            return NONE
         if function in _REAL_FILLED:
             return self._filled(first)
         if function in _LINEAR or function in _LINEAR_IN:

@@ -1,4 +1,4 @@
-"""What a call does with the real arrays that come back, where the function returns another sort."""
+"""What a call does with the real arrays that come back, where the function returns another sort or shape."""
 
 from __future__ import annotations
 
@@ -11,6 +11,13 @@ def as_complex(pairs: Any) -> Any:
     """The same memory, of a NumPy or a device array whose last axis has the two parts."""
     dtype = np.dtype(f"{pairs.dtype.byteorder}c{2 * pairs.dtype.itemsize}")
     return pairs.view(dtype).reshape(pairs.shape[:-1])
+
+
+def reshaped(array: Any, *shape: int) -> Any:
+    try:
+        return array.reshape(shape)
+    except ValueError:  # A device array does not copy itself.
+        return np.asarray(array).reshape(shape)
 
 
 def as_records(dtype: np.dtype[Any], rank: int, *fields: Any) -> Any:
