@@ -98,9 +98,9 @@ def with_bins(band: Band, design: Design, site: Site, options: Options) -> Binne
     room = MAX_STATIC_SHARED_BYTES - _RESERVED_BYTES - shared_layout(design.shared).size
     chosen: dict[Array, _Bins] = {}
     for array, (first, *others) in updates.items():
-        if first.flipped or any(
-            (each.op, each.value.type) != (first.op, first.value.type) for each in others
-        ):
+        if {(each.op, each.value.type, each.flipped) for each in (first, *others)} != {
+            (first.op, first.value.type, False)
+        }:
             continue
         size, type, name = build.mul(*array.shape), first.value.type, source_name(array.name)
         if not witness.is_static(size) or type.bits > INDEX.bits:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
-from polyacc.ir import Assign, Body, Expr, If, Load, Select, walk
+from polyacc.ir import Assign, Body, Expr, If, Load, Names, Select, Stmt, Update, Var, walk
 from polyacc.ir.evaluate import can_evaluate
+
+#: LLVM merges a few at no cost. With more, compile time and the simulator's counters would show them.
+_MANY_REPEATS = 8
 
 
 def written(body: Body) -> list[Load]:
@@ -44,6 +49,26 @@ def needs_old_value(body: Body, element: Load) -> bool:
         if isinstance(stmt, Assign | If) and always_writes((stmt,), element):
             return False
     return True
+
+
+def with_loads_shared(body: Body, names: Names) -> Body:
+    """Reads each element once in a statement that names the same ones many times, as fused stages do."""
+
+    def rule(stmt: Stmt) -> Body:
+        if not isinstance(stmt, Assign | Update):
+            return (stmt,)
+        loads = Counter(part for part in _always_evaluated(stmt.value) if isinstance(part, Load))
+        if loads.total() - len(loads) < _MANY_REPEATS:
+            return (stmt,)
+        plain = (load for load, count in loads.items() if count > 1 and all(map(can_evaluate, load.indices)))
+        held: dict[Expr, Var] = {load: names.variable(load.array.name, load.type) for load in plain}
+        value = walk.rewrite(
+            stmt.value, lambda part: held.get(part, part) if isinstance(part, Load) else part
+        )
+        reads = (Assign(variable, load, position=stmt.position) for load, variable in held.items())
+        return (*reads, replace(stmt, value=value))
+
+    return walk.rewrite_statements(body, rule)
 
 
 def _always_evaluated(expr: Expr) -> Iterator[Expr]:

@@ -8,11 +8,15 @@ from typing import Literal
 
 from polyacc.errors import Unmodelled
 from polyacc.ir import (
+    NOWHERE,
+    REDO_IN_ORDER,
     Allocate,
     Array,
     Assign,
     Body,
+    Checked,
     Expr,
+    Fault,
     For,
     Function,
     Geometry,
@@ -29,6 +33,7 @@ from polyacc.ir import (
 )
 from polyacc.ir.layout import constant_bytes
 from polyacc.ir.program import MAX_GRID
+from polyacc.lower.elements import with_loads_shared
 from polyacc.lower.site import Site
 from polyacc.options import Options
 from polyacc.schedule.tree import Node
@@ -144,10 +149,11 @@ class Launcher:
         return (*grid, *SINGLE[len(grid) :])
 
     def launch(self, site: Site, node: Node, design: Design, grid: tuple[Expr, ...] = SINGLE) -> Body:
-        _require_room(_scratch_bytes(design, site), design.threads, node)
+        room = _require_room(_scratch_bytes(design, site), design.threads, node, site.names)
         body, scratch = self._with_scratch(
             _declared(design.body, site), build.mul(*grid, design.threads), site
         )
+        body = with_loads_shared(body, site.names)
         used = walk.read_by(body) | walk.written_by(body)
         shared = (*design.shared, *(array for array in site.homes.shared if array in used))
         name = f"k{len(self.kernels)}_{self._stem}"
@@ -157,7 +163,7 @@ class Launcher:
             Kernel(name, design.strategy, parameters, body, design.threads, shared, min_blocks)
         )
         self.nodes[name] = node
-        return (*scratch, Launch(name, grid, design.block))
+        return (*room, *scratch, Launch(name, grid, design.block))
 
     def _with_scratch(self, body: Body, threads: Expr, site: Site) -> tuple[Body, Body]:
         """Moves large private arrays to the target's memory. Also returns the host's allocations."""
@@ -212,17 +218,17 @@ def _scratch_bytes(design: Design, site: Site) -> Expr:
     return build.add(*(build.mul(*a.shape, a.type.size) for a in _large_arrays(_declared(design.body, site))))
 
 
-def _require_room(scratch: Expr, threads: int, node: Node) -> None:
-    witness, fits = (
-        node.group.region.scope.witness,
-        build.apply(Op.LE, scratch, _MOST_SCRATCH_BYTES // threads),
-    )
-    if (
-        threads > 1
-        and witness.is_static(fits)
-        and not witness.assume(fits, "a block's local arrays fit in memory")
-    ):
-        raise Unmodelled("its local arrays are too large for every thread of a block to have its own")
+def _require_room(scratch: Expr, threads: int, node: Node, names: Names) -> Body:
+    """Ordered code takes a call whose local arrays are too large for a block of threads."""
+    witness, reason = node.group.region.scope.witness, "its local arrays are too large for a block's threads"
+    fits = build.apply(Op.LE, scratch, _MOST_SCRATCH_BYTES // threads) if threads > 1 else build.TRUE
+    if not witness.is_static(fits):
+        return (
+            Assign(names.variable("bytes"), Checked(scratch, fits, Fault(REDO_IN_ORDER, reason, NOWHERE))),
+        )
+    if not witness.assume(fits, "a block's local arrays fit in memory"):
+        raise Unmodelled(reason)
+    return ()
 
 
 def _declared(body: Body, site: Site) -> Body:

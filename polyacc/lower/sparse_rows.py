@@ -44,7 +44,7 @@ def lower_sparse_rows(node: Parallel, mapping: Threads, site: Site, launcher: La
     host = HostCode(site.names)
     points = host.let("points", build.mul(*map(site.extent, mapping.axes)))
     entries = build.maximum(*dict.fromkeys(build.mul(*row.entries.shape) for row in mapping.sparse_rows))
-    useful = build.ceil_div(entries, build.mul(points, _ENTRIES_A_LANE))
+    useful = build.apply(Op.TRUNC_DIV, entries, build.mul(points, _ENTRIES_A_LANE))
     block = team.block(host, team_size(host, useful, True, points, launcher))
     design = Design("reduction", body, block, launcher.block_threads, tuple(team.shared))
     return totals.launch(launcher, host, node, design, [build.ceil_div(points, block[1])])

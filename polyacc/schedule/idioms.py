@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from polyacc.ir import Body, For, If, Names, Op, Stmt, Var, build, walk
+from polyacc.ir import Body, Const, For, If, Names, Op, Stmt, Var, build, walk
+from polyacc.ir.program import WARP_SIZE
 from polyacc.model.dependences import Kind
 from polyacc.model.idioms.extremes import rewrite_extreme
 from polyacc.model.idioms.nests import Nested, Rewrite, nested_statements
@@ -51,7 +52,7 @@ def proposals(region: Region, tree: Node, options: Options, names: Names) -> Ite
     }
     counters = {counter for statement in uncertain for counter in statement.counters}
     for loop, scope in _loops(region.body, region.scope):
-        if loop.counter not in counters or is_spread([tree], loop.counter):
+        if loop.counter not in counters or is_brief(loop) or is_spread([tree], loop.counter):
             continue
         is_shared_out = any(is_spread([tree], counter) for counter in scope.counters - region.scope.counters)
         # Below a parallel loop, all there is to gain is that a GPU's lanes walk along memory together.
@@ -61,6 +62,12 @@ def proposals(region: Region, tree: Node, options: Options, names: Names) -> Ite
         if (rewrites := list(filter(None, _rewrites(loop, nest, options, names)))) and _pays(nest, options):
             verdict = Verdict(rewrites[0].fate, "; ".join(each.reason for each in rewrites))
             yield Proposal(_applied(region.body, loop, rewrites), loop.counter, verdict)
+
+
+def is_brief(loop: For) -> bool:
+    """Whether it has too few iterations in any call to be worth sharing out."""
+    trips = build.sub(loop.stop, loop.start)
+    return isinstance(trips, Const) and trips.value < WARP_SIZE and not walk.has_loop(loop.body)
 
 
 def is_spread(trees: Iterable[Node], counter: Var) -> bool:

@@ -44,7 +44,7 @@ from polyacc.normalize.liveness import Live, LiveAtExits, live_before, live_insi
 from polyacc.normalize.privatize import privatize
 from polyacc.options import Options
 from polyacc.schedule.group import Group
-from polyacc.schedule.idioms import Verdict, is_spread, iterations_worth_a_launch, proposals
+from polyacc.schedule.idioms import Verdict, is_brief, is_spread, iterations_worth_a_launch, proposals
 from polyacc.schedule.planner import Planner
 from polyacc.schedule.storage import Home, assign_homes
 from polyacc.schedule.tree import (
@@ -171,7 +171,7 @@ class _Outliner:
         return (*self._scheduled((block,), place.before(exits)), *exits)
 
     def _searched(self, loop: For, place: _Place) -> Body | None:
-        if not place.may_search or not self.planner.is_thorough:
+        if not place.may_search or not self.planner.is_thorough or is_brief(loop):
             return None
         scope = region_scope((loop,), place.scope)
         if (search := as_search(loop, scope, iterations_worth_a_launch(self.options), self.names)) is None:

@@ -59,6 +59,19 @@ def test_arrays_from_before_the_loop_and_sizes_from_memory(check):
     assert fates(check(kernel, *args), *args)[1] == "parallel"
 
 
+def test_an_array_whose_size_differs_from_row_to_row(check):
+    def kernel(starts, x, out):
+        for i in range(len(out)):
+            row = np.zeros(starts[i + 1] - starts[i])
+            for k in range(1, len(row)):
+                row[k] = math.sqrt(row[k - 1] + x[starts[i] + k])
+            out[i] = row.sum()
+
+    starts = np.cumsum(integers(9, 41))
+    args = (starts, floats(starts[-1]), np.zeros(40))
+    assert fates(check(kernel, *args), *args)[0] == "parallel"
+
+
 def allocated(function, *args):
     call = polyacc.jit(function, target="sim").prepare(args, {})
     program = compile_variant(call.function, call.values, {}, Options("sim")).program
