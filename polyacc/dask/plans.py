@@ -20,9 +20,8 @@ from polyacc.dispatch import JitFunction
 from polyacc.errors import Diagnostic
 from polyacc.frontend.protocol import BoundCall
 from polyacc.frontend.python.kinds import dtype_of
-from polyacc.ir import Array, Function, Var, source_name, walk
+from polyacc.ir import Array, Function, Named, Var, source_name, walk
 from polyacc.ir.evaluate import evaluate
-from polyacc.ir.function import Named
 from polyacc.ir.printer import format_function
 from polyacc.model.context import OutOfBudget
 

@@ -24,8 +24,7 @@ from polyacc.dispatch.shortcuts import MISSED, Shortcuts
 from polyacc.dispatch.survey import survey
 from polyacc.errors import PerformanceWarning
 from polyacc.frontend.protocol import BoundCall, Source
-from polyacc.ir import REDO_IN_ORDER, source_name
-from polyacc.ir.source import WRONG_SIZE
+from polyacc.ir import REDO_IN_ORDER, WRONG_SIZE, source_name
 from polyacc.options import Options, Target
 from polyacc.runtime import cuda
 from polyacc.runtime.arrays import DeviceArray, empty_on

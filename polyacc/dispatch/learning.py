@@ -17,8 +17,7 @@ from polyacc.dispatch.calls import Call
 from polyacc.dispatch.routing import Route
 from polyacc.dispatch.shortcuts import Pair, Shortcut
 from polyacc.dispatch.survey import Survey, spans_of, survey
-from polyacc.ir import Expr, ReturnForm, Type, Var, walk
-from polyacc.ir.function import Made, Named, ReturnedView
+from polyacc.ir import Expr, Made, Named, ReturnedView, ReturnForm, Type, Var, walk
 from polyacc.runtime.arrays import DeviceArray, element_address, empty_on
 
 _LARGEST = {Type.F64: math.inf, Type.F32: float(np.finfo(np.float32).max)}

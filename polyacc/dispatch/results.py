@@ -12,9 +12,8 @@ import numpy as np
 
 from polyacc.errors import Diagnostic
 from polyacc.frontend.protocol import FIRST_GUESS, BoundCall
-from polyacc.ir import Returned, ReturnForm, Type, Var
+from polyacc.ir import Made, Named, Returned, ReturnedView, ReturnForm, Type, Var
 from polyacc.ir.evaluate import Values, evaluate
-from polyacc.ir.function import Made, Named, ReturnedView
 from polyacc.runtime.arrays import DeviceArray
 from polyacc.runtime.outcome import Raised
 from polyacc.runtime.views import bfloat16

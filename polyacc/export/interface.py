@@ -15,8 +15,7 @@ from polyacc.frontend.c.datatypes import StructType, innermost
 from polyacc.frontend.c.function import translate
 from polyacc.frontend.c.interface import Parameter
 from polyacc.frontend.c.syntax import Node, descendants, reachable
-from polyacc.ir import Array, Expr, Function, Op, Type, Var, build, walk
-from polyacc.ir.function import Named
+from polyacc.ir import Array, Expr, Function, Named, Op, Type, Var, build, walk
 from polyacc.ir.printer import format_expr
 
 _TYPE_WORDS = (

@@ -17,11 +17,11 @@ from polyacc.ir.expressions import (
     Var,
     source_name,
 )
-from polyacc.ir.function import Function, Returned, ReturnForm
+from polyacc.ir.function import Function, Made, Named, Returned, ReturnedView, ReturnForm
 from polyacc.ir.names import Names
 from polyacc.ir.operations import Op
 from polyacc.ir.program import Kernel, Program
-from polyacc.ir.source import NOWHERE, REDO_IN_ORDER, Fault, Position
+from polyacc.ir.source import NOWHERE, REDO_IN_ORDER, WRONG_SIZE, Fault, Position
 from polyacc.ir.statements import (
     Allocate,
     Assign,
@@ -53,6 +53,7 @@ __all__ = [
     "INDEX",
     "NOWHERE",
     "REDO_IN_ORDER",
+    "WRONG_SIZE",
     "Allocate",
     "Apply",
     "Array",
@@ -82,7 +83,9 @@ __all__ = [
     "Load",
     "LoadMatrices",
     "LoadPack",
+    "Made",
     "MatrixMultiply",
+    "Named",
     "Names",
     "Op",
     "Place",
@@ -91,6 +94,7 @@ __all__ = [
     "Replay",
     "ReturnForm",
     "Returned",
+    "ReturnedView",
     "Select",
     "Shuffle",
     "Stmt",

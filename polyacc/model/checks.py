@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from polyacc.ir import (
+    WRONG_SIZE,
     Apply,
     Assign,
     Body,
@@ -27,7 +28,6 @@ from polyacc.ir import (
     walk,
 )
 from polyacc.ir.operations import COMPARISONS
-from polyacc.ir.source import WRONG_SIZE
 from polyacc.model.context import renew_budget
 from polyacc.model.periodic import without_division
 from polyacc.model.ranges import within

@@ -10,8 +10,9 @@ from polyacc.frontend.python import branches, subscripts
 from polyacc.frontend.python.arrays import carried, elementwise
 from polyacc.frontend.python.compound import access, pairs, records
 from polyacc.frontend.python.context import Context
-from polyacc.frontend.python.expressions import binary, evaluate, evaluate_all, is_invalid
+from polyacc.frontend.python.expressions import evaluate, evaluate_all
 from polyacc.frontend.python.liveness import assigned_in, read_in
+from polyacc.frontend.python.operators import binary, is_invalid
 from polyacc.frontend.python.values import (
     INVALID,
     ArrayValue,

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import ast
-import enum
 import functools
 import operator
 from collections.abc import Callable, Sequence
-
-import numpy as np
 
 from polyacc.frontend.python import (
     arithmetic,
@@ -20,12 +17,12 @@ from polyacc.frontend.python import (
     objects,
     views,
 )
-from polyacc.frontend.python.arrays import elementwise, products
+from polyacc.frontend.python.arrays import elementwise
 from polyacc.frontend.python.compound import access
 from polyacc.frontend.python.compound import functions as compound
 from polyacc.frontend.python.context import Context
-from polyacc.frontend.python.conversions import as_index, truth
-from polyacc.frontend.python.mixed import Use
+from polyacc.frontend.python.conversions import as_index
+from polyacc.frontend.python.operators import binary, bounded, compare, is_invalid, truth_of
 from polyacc.frontend.python.surroundings import MISSING
 from polyacc.frontend.python.values import (
     INVALID,
@@ -36,7 +33,6 @@ from polyacc.frontend.python.values import (
     Complex,
     Items,
     MaybeBound,
-    Mixed,
     Refusal,
     Scalar,
     Site,
@@ -46,15 +42,10 @@ from polyacc.frontend.python.values import (
     as_number,
     boolean,
     describe,
-    known,
     map_leaves,
 )
-from polyacc.frontend.python.variables import discard, leaves, map_exprs, selectors_in, settle
-from polyacc.ir import Allocate, Array, Const, Expr, Op, Stmt, Type, build, source_name, walk
-
-#: An expression with more nodes goes into a variable, which bounds the depth and size of all trees.
-_LARGEST_TREE = 160
-_LONGEST_REPEAT = 256
+from polyacc.frontend.python.variables import settle
+from polyacc.ir import Allocate, Array, Expr, Op, Stmt, Type, build, source_name, walk
 
 _UNSUPPORTED: dict[type[ast.expr], tuple[str, str]] = {
     ast.Dict: ("a dict", "pass in an array and index it"),
@@ -77,26 +68,10 @@ _UNSUPPORTED: dict[type[ast.expr], tuple[str, str]] = {
 def evaluate(cx: Context, node: ast.expr) -> Value:
     with cx.visiting(node):
         try:
-            return _bounded(cx, cx.site(node), _evaluate(cx, cx.site(node), node))
+            return bounded(cx, cx.site(node), _evaluate(cx, cx.site(node), node))
         except Refusal as refusal:
             cx.report(node, refusal)
             return INVALID
-
-
-def _bounded(cx: Context, site: Site, value: Value) -> Value:
-    def shortened(expr: Expr) -> Expr:
-        is_large = any(count > _LARGEST_TREE for count, _ in enumerate(walk.subexpressions(expr)))
-        return (
-            cx.evaluate_now(site, expr) if is_large and (expr in safe or not walk.can_fault(expr)) else expr
-        )
-
-    if isinstance(value, Complex):
-        return Complex(_bounded(cx, site, value.real), _bounded(cx, site, value.imag))
-    if not isinstance(value, Scalar | Mixed):
-        return value
-    # A case's expression may fail where the number is of another kind.
-    safe = [value.expr] if isinstance(value, Scalar) else [value.carrier, value.tag]
-    return map_exprs(value, shortened)
 
 
 def evaluate_argument(cx: Context, node: ast.expr) -> Value:
@@ -130,10 +105,6 @@ def _writes_array(code: Sequence[Stmt]) -> bool:
     return any(isinstance(written, Array) for written in walk.written_by(code) - new)
 
 
-def is_invalid(*values: Value) -> bool:
-    return any(leaf is INVALID for leaf in leaves(values))
-
-
 def condition(cx: Context, node: ast.expr) -> Expr:
     """The truth of an expression whose value is not needed."""
     site = cx.site(node)
@@ -143,7 +114,7 @@ def condition(cx: Context, node: ast.expr) -> Expr:
                 result = condition(cx, operands[0])
                 for operand in operands[1:]:
                     right = functools.partial(_as_boolean, cx, operand)
-                    result = _truth(
+                    result = truth_of(
                         cx, site, _and_or(cx, site, isinstance(op, ast.And), boolean(result), right)
                     )
                 return result
@@ -151,28 +122,14 @@ def condition(cx: Context, node: ast.expr) -> Expr:
             with cx.visiting(node):
                 return build.negate(condition(cx, operand))
     try:
-        return _truth(cx, site, evaluate(cx, node))
+        return truth_of(cx, site, evaluate(cx, node))
     except Refusal as refusal:
         cx.report(node, refusal)
-        return _truth(cx, site, INVALID)
+        return truth_of(cx, site, INVALID)
 
 
 def _as_boolean(cx: Context, node: ast.expr) -> Scalar:
     return boolean(condition(cx, node))
-
-
-def _truth(cx: Context, site: Site, value: Value) -> Expr:
-    match value:
-        case Static(None | str() as thing):
-            return boolean(bool(thing)).expr
-        case tuple():
-            discard(cx, site, value)
-            return boolean(bool(value)).expr
-        case Complex(real, imag):
-            return build.any_of(truth(as_number(part)) for part in (real, imag))
-        case _ if value is INVALID:
-            return cx.names.variable("unknown", Type.BOOL)
-    return truth(as_number(value))
 
 
 def _evaluate(cx: Context, site: Site, node: ast.expr) -> Value:
@@ -289,35 +246,6 @@ def _chain(cx: Context, node: ast.BinOp) -> Value:
     return value
 
 
-def binary(cx: Context, node: ast.BinOp | ast.AugAssign, left: Value, right: Value) -> Value:
-    site = cx.site(node)
-    try:
-        if is_invalid(left, right):
-            return INVALID
-        if selectors_in([left, right]):
-            return branches.with_each_option(cx, site, [left, right], functools.partial(binary, cx, node))
-        if (joined := _joined(cx, site, node, left, right)) is not None:
-            return joined
-        if compound.has_compound([left, right]):
-            function = (
-                operator.matmul
-                if isinstance(node.op, ast.MatMult)
-                else arithmetic.OPERATORS[type(node.op)][1]
-            )
-            return _bounded(cx, site, compound.operate(cx, site, function, left, right))
-        if isinstance(node.op, ast.MatMult):
-            return products.matmul(cx, site, left, right)
-        op = arithmetic.OPERATORS[type(node.op)][0]
-        if elementwise.has_array([left, right]):
-            return elementwise.operate(cx, site, op, left, right)
-        accumulates = node in cx.accumulations and op in (Op.ADD, Op.SUB, Op.MUL)
-        use = Use.ACCUMULATION if accumulates else Use.ARITHMETIC
-        return _bounded(cx, site, arithmetic.arithmetic(site, op, as_number(left), as_number(right), use=use))
-    except Refusal as refusal:
-        cx.report(node, refusal)
-        return INVALID
-
-
 def _unary(cx: Context, site: Site, op: ast.unaryop, value: Value) -> Value:
     if isinstance(op, ast.UAdd):
         return calls.call(cx, site, Static(operator.pos), "+", [value], {})
@@ -327,39 +255,16 @@ def _unary(cx: Context, site: Site, op: ast.unaryop, value: Value) -> Value:
     return elementwise.operate(cx, site, arithmetic.OPERATORS[type(op)][0], operand)
 
 
-def _joined(
-    cx: Context, site: Site, node: ast.BinOp | ast.AugAssign, left: Value, right: Value
-) -> Value | None:
-    """`+` and `*` of tuples and lists."""
-    if not isinstance(left, tuple) or isinstance(right, Complex):
-        return None
-    is_list = getattr(left, "maker", None) is list
-    if is_list and isinstance(node, ast.AugAssign):
-        raise Refusal("a list cannot be changed", "use an array")
-    if isinstance(node.op, ast.Add) and isinstance(right, tuple):
-        items = (*left, *right)
-    elif (
-        isinstance(node.op, ast.Mult)
-        and isinstance(count := known(right), int)
-        and count * len(left) <= _LONGEST_REPEAT
-    ):
-        discard(cx, site, left)
-        items = tuple(left) * count
-    else:
-        return None
-    return Items(list, items) if is_list else items
-
-
 def _short_circuit(cx: Context, site: Site, op: ast.boolop, left: Value, right: ast.expr) -> Value:
     return _and_or(cx, site, isinstance(op, ast.And), left, lambda: evaluate(cx, right))
 
 
 def _and_or(cx: Context, site: Site, is_and: bool, left: Value, right: Callable[[], Value]) -> Value:
-    holds = _truth(cx, site, left)
+    holds = truth_of(cx, site, left)
     if isinstance(left, Scalar) and left.kind.type is Type.BOOL:
         left = Scalar(boolean(not is_and).expr, left.kind)
     then, otherwise = (right, lambda: left) if is_and else (lambda: left, right)
-    return _bounded(cx, site, branches.either(cx, site, holds, then, otherwise))
+    return bounded(cx, site, branches.either(cx, site, holds, then, otherwise))
 
 
 def _comparisons(cx: Context, site: Site, left: Value, node: ast.Compare, link: int) -> Value:
@@ -367,75 +272,11 @@ def _comparisons(cx: Context, site: Site, left: Value, node: ast.Compare, link: 
     if isinstance(op, ast.In | ast.NotIn) and isinstance(operand, ast.List | ast.Set):
         operand = ast.copy_location(ast.Tuple(operand.elts), operand)
     left, right = evaluate_all(cx, [operand], [left])
-    result = INVALID if is_invalid(left, right) else _compare(cx, site, op, left, right)
+    result = INVALID if is_invalid(left, right) else compare(cx, site, op, left, right)
     if link + 1 == len(node.ops):
         return result
     with cx.visiting(node):
         return _and_or(cx, site, True, result, lambda: _comparisons(cx, site, right, node, link + 1))
-
-
-def _compare(cx: Context, site: Site, op: ast.cmpop, left: Value, right: Value) -> Value:
-    if selectors_in([left, right]):
-        return branches.with_each_option(cx, site, [left, right], functools.partial(_compare, cx, site, op))
-    if isinstance(op, ast.Is | ast.IsNot):
-        discard(cx, site, (left, right))
-        return boolean(_is_same(left, right) == isinstance(op, ast.Is))
-    if isinstance(op, ast.In | ast.NotIn):
-        if not isinstance(right, tuple):
-            raise Refusal("`in` needs a tuple on its right", "compare with the bounds, or write a loop")
-        discard(cx, site, right)
-        found = boolean(False)
-        for item in right:
-            either = build.any_of([found.expr, _equal(cx, site, left, item)])
-            found = boolean(_truth(cx, site, _bounded(cx, site, boolean(either))))
-        if isinstance(found.expr, Const):
-            discard(cx, site, left)
-        return found if isinstance(op, ast.In) else arithmetic.logical_not(found)
-    if isinstance(left, Complex) or isinstance(right, Complex):
-        return compound.operate(cx, site, arithmetic.OPERATORS[type(op)][1], left, right)
-    if elementwise.has_array([left, right]):
-        return elementwise.operate(cx, site, arithmetic.OPERATORS[type(op)][0], left, right)
-    if isinstance(op, ast.Eq | ast.NotEq) and any(isinstance(side, Static | tuple) for side in (left, right)):
-        discard(cx, site, (left, right))
-        equal = _equal(cx, site, left, right)
-        return boolean(equal if isinstance(op, ast.Eq) else build.negate(equal))
-    if isinstance(left, tuple) and isinstance(right, tuple):
-        discard(cx, site, (left, right))
-        return boolean(arithmetic.precedes(site, arithmetic.OPERATORS[type(op)][0], left, right))
-    return arithmetic.compare(site, arithmetic.OPERATORS[type(op)][0], as_number(left), as_number(right))
-
-
-def _is_same(left: Value, right: Value) -> bool:
-    if isinstance(left, Static) and isinstance(right, Static):
-        return left == right
-    if isinstance(left, Static) != isinstance(right, Static) and not any(
-        isinstance(side, Choice) for side in (left, right)
-    ):
-        return False
-    if isinstance(known(left), bool) and isinstance(known(right), bool):
-        return left == right
-    raise Refusal("`is` works only with None and other constants", "compare numbers with ==")
-
-
-def _equal(cx: Context, site: Site, left: Value, right: Value) -> Expr:
-    match left, right:
-        case tuple(), tuple():
-            pairs = zip(left, right, strict=False)
-            return build.all_of(
-                [boolean(len(left) == len(right)).expr, *(_equal(cx, site, a, b) for a, b in pairs)]
-            )
-        case Static(a), Static(b) if all(
-            one is None or isinstance(one, str | type | np.dtype | enum.Enum) for one in (a, b)
-        ):
-            return boolean(bool(a == b)).expr
-        case (Static(None | str()), Scalar() | Mixed() | tuple()) | (
-            Scalar() | Mixed() | tuple(),
-            Static(None | str()),
-        ):
-            return build.FALSE
-        case (Complex(), _) | (_, Complex()):
-            return truth(as_number(compound.operate(cx, site, operator.eq, left, right)))
-    return truth(arithmetic.compare(site, Op.EQ, as_number(left), as_number(right)))
 
 
 def _call(cx: Context, site: Site, node: ast.Call) -> Value:

@@ -14,7 +14,8 @@ from polyacc.frontend.python import branches, elements, views
 from polyacc.frontend.python.arrays import storage
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.conversions import as_index, convert
-from polyacc.frontend.python.expressions import evaluate, is_invalid, items_of
+from polyacc.frontend.python.expressions import evaluate, items_of
+from polyacc.frontend.python.operators import is_invalid
 from polyacc.frontend.python.powers import is_natural
 from polyacc.frontend.python.values import (
     INVALID,

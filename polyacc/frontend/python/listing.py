@@ -10,8 +10,9 @@ from polyacc.frontend.python.assignments import assign_to
 from polyacc.frontend.python.compound import complexes
 from polyacc.frontend.python.comprehensions import Listing
 from polyacc.frontend.python.context import Context
-from polyacc.frontend.python.expressions import evaluate, evaluate_argument, is_invalid
+from polyacc.frontend.python.expressions import evaluate, evaluate_argument
 from polyacc.frontend.python.iteration import Iteration, check_ends_evenly, flat, iteration_of
+from polyacc.frontend.python.operators import is_invalid
 from polyacc.frontend.python.values import INVALID, Complex, Items, Refusal, Site, Value, View
 from polyacc.frontend.python.variables import settle
 from polyacc.ir import Const, build, walk

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from polyacc.ir import (
+    WRONG_SIZE,
     Allocate,
     Array,
     Assign,
@@ -26,7 +27,6 @@ from polyacc.ir import (
     walk,
 )
 from polyacc.ir.evaluate import can_evaluate
-from polyacc.ir.source import WRONG_SIZE
 
 _LONGEST_FORMULA = 200
 

@@ -46,8 +46,11 @@ from polyacc.ir import (
     Const,
     Expr,
     If,
+    Made,
+    Named,
     Position,
     Returned,
+    ReturnedView,
     ReturnForm,
     Stmt,
     Type,
@@ -55,7 +58,6 @@ from polyacc.ir import (
     build,
     walk,
 )
-from polyacc.ir.function import Made, Named, ReturnedView
 
 
 class Results:

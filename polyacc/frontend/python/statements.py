@@ -11,9 +11,10 @@ from polyacc.frontend.python.assignments import augmented, plain
 from polyacc.frontend.python.branches import portable
 from polyacc.frontend.python.comprehensions import Listing
 from polyacc.frontend.python.context import Context, Edge, PathEnds
-from polyacc.frontend.python.expressions import closure, condition, evaluate, is_invalid
+from polyacc.frontend.python.expressions import closure, condition, evaluate
 from polyacc.frontend.python.inlining import RESULT
 from polyacc.frontend.python.liveness import Live, assigned_in, inner_blocks, read_in
+from polyacc.frontend.python.operators import is_invalid
 from polyacc.frontend.python.values import INVALID, NONE, Refusal, Site, Static
 from polyacc.frontend.python.variables import assign, discard, meet, narrowed, selectors_in, switch
 from polyacc.ir import Const, If, Stmt, build
