@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import polyacc
+from polyacc import pipeline
+from polyacc.ir import For, If, Select, walk
 from tests.middle_end import facts, fates, floats, integers, may_stay_serial, strategies
 
 
@@ -14,6 +16,17 @@ def checked(function, *calls, **options):
         compiled.verify(*args)
     kernels = facts(compiled, *calls[0])["kernels"]
     return compiled, "\n".join(note for kernel in kernels for note in kernel["notes"])
+
+
+def vector_loops(compiled, *args):
+    call = compiled.prepare(args, {})
+    program = pipeline.compile_variant(call.function, call.values, {}, call.options).program
+    code = (stmt for kernel in program.kernels for stmt in walk.statements(kernel.body))
+    return [stmt for stmt in code if isinstance(stmt, For) and stmt.independent]
+
+
+def arrays_read(loop):
+    return {item.name for item in walk.read_by(loop.body)}
 
 
 def test_columns_are_filtered_as_the_lanes_of_a_vector():
@@ -93,6 +106,41 @@ def test_a_vectorised_maximum_treats_nan_as_the_source_does(is_flipped):
     A[3] = -np.inf
     _, notes = checked(forgetting if is_flipped else ignoring, (A, y))
     assert "j is innermost and free to be vectorised" in notes
+
+
+def test_edge_tests_leave_the_vector_loop():
+    def smooth(A, B):
+        m, n = A.shape
+        for i in range(m):
+            for j in range(n):
+                if i == 0 or j == n - 1:
+                    B[i, j] = 0.0
+                else:
+                    B[i, j] = A[i - 1, (j + 2) % n] + A[i, max(j - 1, 0)]
+
+    calls = [(floats(m, n), floats(m, n)) for m, n in [(6, 30), (4, 3), (1, 4)]]
+    compiled, _ = checked(smooth, *calls)
+    interior, edges = vector_loops(compiled, *calls[0])
+    assert not any(isinstance(part, Select) for part in walk.expressions(interior.body))
+    assert any(isinstance(stmt, If) for stmt in edges.body)
+
+
+def test_a_short_loop_is_unrolled_and_a_lane_reads_its_own_point_once():
+    def nearest(points, centres, least):
+        for i in range(len(points)):
+            best = np.inf
+            for c in range(len(centres)):
+                squared = 0.0
+                for k in range(points.shape[1]):
+                    squared += (points[i, k] - centres[c, k]) ** 2
+                best = min(best, squared)
+            least[i] = best
+
+    calls = [(floats(90, rank), floats(12, rank), floats(90)) for rank in (3, 2)]
+    compiled, notes = checked(nearest, *calls, _tiny_tiles=False)
+    assert "; i is innermost" in notes
+    (hot,) = (loop for loop in vector_loops(compiled, *calls[0]) if "centres" in arrays_read(loop))
+    assert "points" not in arrays_read(hot)
 
 
 def test_a_transposed_copy_goes_in_strips():

@@ -20,6 +20,7 @@ from polyacc.ir import (
     Array,
     Assign,
     Body,
+    Const,
     Expr,
     For,
     If,
@@ -38,7 +39,9 @@ from polyacc.lower.cpu.marks import MarkedFor, unmarked
 from polyacc.lower.launch import ONE
 from polyacc.lower.loops import substituted
 from polyacc.normalize.liveness import live_before
+from polyacc.normalize.short_loops import SHORT_LOOP
 
+_MOST_UNROLLED = 32
 _ZERO = build.const(0)
 
 
@@ -51,6 +54,7 @@ def side_by_side(outer: MarkedFor, private: Collection[Var], names: Names) -> Bo
         or not (loop.is_parallel or _is_one_loop(outer.body))
     ):
         return (outer,)
+    outer = replace(outer, body=walk.rewrite_statements(outer.body, _unrolled))
     if loop.is_vector:
         ahead: dict[Load, Var] = {}
         outer = replace(outer, body=_with_reads_ahead(outer, ahead, names))
@@ -73,6 +77,18 @@ def side_by_side(outer: MarkedFor, private: Collection[Var], names: Names) -> Bo
         For(first, outer.start, rest, size, strip, keep_rolled=True),
         replace(outer, start=rest, keep_rolled=True),
     )
+
+
+def _unrolled(stmt: Stmt) -> Body:
+    """A short loop, so that a lane takes all of it in one turn."""
+    match stmt:
+        case For(counter, Const(start), Const(stop), Const(step), body) if not walk.has_loop(body):
+            values = range(int(start), int(stop), int(step))
+            if len(values[: SHORT_LOOP + 1]) <= SHORT_LOOP and len(values) * len(body) <= _MOST_UNROLLED:
+                return tuple(
+                    each for value in values for each in substituted(body, {counter: build.const(value)})
+                )
+    return (stmt,)
 
 
 def _with_reads_ahead(outer: For, ahead: dict[Load, Var], names: Names) -> Body:

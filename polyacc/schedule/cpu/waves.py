@@ -45,7 +45,7 @@ def tile_in_waves(options: Options, cluster: Cluster, planner: Planner) -> Paral
     free = free_updates(group)
     totals = tuple(each for each in group.references if each in free and has_one_target(group, each))
     relaxed = _with_whole_lives(group.without(totals))
-    axes = group.axes(permutable_coordinates(relaxed), "at")
+    axes = group.axes(_permutable(relaxed), "at")
     axes = tuple(itertools.takewhile(is_long, axes))
     if len(axes) < 2 or Band(group, axes, (), ()).spread[group.deepest[0]] < len(axes):
         return None
@@ -67,6 +67,20 @@ def _with_whole_lives(group: Group) -> Group:
     """Ties the users of a private value together, so that it can stay in a register."""
     back = (Dependence(d.sink, d.source, d.relation.reverse()) for d in group.dependences if d.source.copies)
     return replace(group, dependences=(*group.dependences, *back))
+
+
+def _permutable(group: Group) -> list[Coordinate]:
+    """A stencil's dependences hold no surprises beyond the grid, and isl is far quicker without its bounds."""
+    renew_budget()
+    unbounded = (
+        replace(
+            d, relation=d.relation.gist_domain(group.domains[d.ends[0]]).gist_range(group.domains[d.ends[1]])
+        )
+        for d in group.dependences
+    )
+    found = permutable_coordinates(replace(group, dependences=tuple(unbounded)))
+    is_complete = len(found) == max(map(len, group.free_loops.values()))
+    return found if is_complete else permutable_coordinates(group)
 
 
 def _mirrored(group: Group, time: Coordinate, leaning: Coordinate) -> Coordinate | None:
