@@ -32,7 +32,7 @@ def export_function(options: argparse.Namespace, chosen: Options) -> None:
             f"cannot write to {folder}: it must be a folder, or a new one in a folder that exists"
         )
     source = load_source(options)
-    asked = [sample_call(source, _changed(options.values, words)) for words in ([], *options.also)]
+    asked = [sample_call(source, _changed(options.values, words)) for words in [(), *options.also]]
     function = asked[0].function
     if any(each.function != function for each in asked):
         raise ValueError("--also may change the sizes of the arguments, but not their types")

@@ -52,7 +52,8 @@ class Statements:
         variables = (each for each in (*places, *walk.expressions(body)) if isinstance(each, ir.Var))
         arrays = (stmt.array for stmt in statements if isinstance(stmt, ir.Allocate))
         left_out = {*known, *(stmt.counter for stmt in statements if isinstance(stmt, ir.For))}
-        for item in dict.fromkeys([*variables, *arrays]):
+        items: list[ir.Var | ir.Array] = [*variables, *arrays]
+        for item in dict.fromkeys(items):
             if item not in left_out:
                 declarator = "*{} = NULL" if isinstance(item, ir.Array) else "{} = 0"
                 yield f"{c_type(item.type)} {declarator.format(self._names[item.name])};"
