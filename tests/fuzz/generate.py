@@ -457,6 +457,7 @@ class Builder:
                 partial(lanes.intervals, self): 1,
                 partial(sweeps.through_scratch, self): 1,
                 partial(column_passes.column_passes, self): 2,
+                partial(column_passes.repeated_sums, self): 1,
                 partial(complex_nest, self): 3 * is_python,
             }
             body += self.weighted(nests)()
