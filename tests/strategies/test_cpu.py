@@ -6,6 +6,7 @@ import pytest
 import polyacc
 from polyacc import pipeline
 from polyacc.ir import For, If, Select, walk
+from polyacc.runtime import pool
 from tests.middle_end import facts, fates, floats, integers, may_stay_serial, strategies
 
 
@@ -243,3 +244,26 @@ def test_little_work_is_one_task():
     compiled = polyacc.jit(scale, target="cpu")
     tasks = [facts(compiled, floats(*shape))["kernels"][0]["grid"][0] for shape in [(90, 90), (2, 400_000)]]
     assert tasks[0] == 1 and tasks[1] > 2
+
+
+def test_results_do_not_depend_on_the_number_of_threads(monkeypatch):
+    def statistics(A, keys, bins, columns):
+        total = 0.0
+        for i in range(A.shape[0]):
+            for j in range(A.shape[1]):
+                columns[j] += A[i, j]
+        for i in range(len(keys)):
+            bins[keys[i]] += A[i, 0]
+        for i in range(1, A.shape[0]):
+            for j in range(1, A.shape[1]):
+                A[i, j] += 0.3 * (A[i - 1, j] + A[i, j - 1])
+                total += A[i, j]
+        return total
+
+    compiled, results = polyacc.jit(statistics, target="cpu", _tiny_tiles=True), set()
+    for workers in (0, 1, 6):
+        monkeypatch.setattr(pool, "_address", pool.start(workers))
+        A, bins, columns = floats(300, 40), np.zeros(3), np.zeros(40)
+        total = compiled(A, integers(3, 300), bins, columns)
+        results.add((total, A.tobytes(), bins.tobytes(), columns.tobytes()))
+    assert len(results) == 1
