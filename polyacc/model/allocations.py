@@ -136,5 +136,5 @@ def _passes_an_array_on(loop: For) -> bool:
                 copied |= walk.storages(stmt.value) - written
             elif stmt.target.array in copied and varying.isdisjoint(walk.storages(*stmt.target.indices)):
                 return True
-            written.add(stmt.target.array)
+            written |= {stmt.target.array} - walk.storages(stmt.value)
     return False

@@ -113,8 +113,9 @@ def test_masks_and_arrays_of_subscripts():
     give(
         """
         a[a > 0]; a[a > 0].sum(); a[m].mean(axis=0); a[m].sum(axis=1); a[m] - a[0]
-        a[a < 9].argmax(); a[a > 0] * a[0 < a]; a[k, :, k]; a[:, k, k]; a[0, :, k]; a[..., k[:, None], k]; a[k]
-        a[[0, 2]]; a[:, m]; a[m, 1]; a[k][1:]; np.where(a > 2); np.flatnonzero(m); np.take(a, k); np.bincount(k + 3, k)
+        a[a < 9].argmax(); a[a > 0] * a[0 < a]; a[k, :, k]; a[:, k, k]; a[0, :, k]; a[..., k[:, None], k]
+        a[[0, 2]]; a[:, m]; a[m, 1]; np.where(a > 2); np.flatnonzero(m); np.take(a, k); np.bincount(k + 3, k)
+        a[k][1:]; np.linspace(-1, 1, len(a) + 8) > 0
         np.searchsorted(np.arange(3.0), a, "right"); len(a[a > 0]); np.interp(a / 3, (-1, 0, 1), a[0, 0, :3])
         """,
         {"a": numbers((3, 3, 4)), "m": np.array([True, False, True]), "k": np.array([2, -3, 2], np.int8)},

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import hypothesis
 from hypothesis import strategies as st
 
+from tests.fuzz import whole_arrays
 from tests.fuzz.arguments import draw_calls
 from tests.fuzz.generate import Builder
 from tests.fuzz.idioms import Idiomatic
@@ -35,6 +36,11 @@ def trials(draw, languages=LANGUAGES, targets=TARGETS):
     tiny_tiles, exact = builder.chance(50), builder.chance(8)
     variation = builder.between(1, 60) if builder.chance(20) else 0
     arch = builder.weighted({"sm_90": 3, "sm_80": 1, "sm_75": 1})
+    if language == "python" and builder.chance(16):
+        source, calls = whole_arrays.program(builder)
+        return Trial(
+            language, source, calls, target, tiny_tiles, False, variation, arch
+        ), whole_arrays.WATCHED
     program = builder.program(language)
     calls = draw_calls(builder, program, language)
     trial = Trial(language, render(program, language), calls, target, tiny_tiles, exact, variation, arch)

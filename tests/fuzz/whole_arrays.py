@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 from tests.fuzz.arguments import Data
 
+#: With such values there is nothing to watch for.
+WATCHED = "def kernel(*arguments): pass"
+
 _LARGEST_SIZE = 40
 _STORED, _LARGEST = 9, 2**20
 #: For an axis that is to be shorter by 0, 1 or 2.
@@ -218,7 +221,7 @@ def program(builder):
     """Its source and its calls."""
     writer = _Writer(builder)
     lines = [line for _ in range(builder.between(1, 3)) for line in writer.statement(2)]
-    lines.append(f"return {', '.join(f'{name}.sum()' for name in list(writer.named)[-3:])}")
+    lines.append(f"return {', '.join(list(writer.named)[-3:])}")
     layouts = {name: builder.weighted({"c": 8, "fortran": 1, "strided": 1}) for name in writer.arguments}
     calls = tuple(writer.call(layouts) for _ in range(builder.between(1, 2)))
     return f"def kernel({', '.join(calls[0])}):\n" + "".join(f"    {line}\n" for line in lines), calls

@@ -102,6 +102,14 @@ def _result_type(cx: Context, site: Site, *arrays_and_dtypes: Value) -> Value:
     return Static(dtype_of(promote(map(kind, arrays_and_dtypes)).type))
 
 
+def _stepped(start: Expr, step: Expr, count: Expr) -> Expr:
+    """The product is rounded by itself, or a grid's point would miss 0 where NumPy's hits it."""
+    factors = cast(count, step.type), step
+    if step.type not in (Type.F32, Type.F64):
+        return build.add(start, build.mul(*factors))
+    return build.add(start, Call("fma", (*factors, build.const(0, step.type)), step.type))
+
+
 def _arange(
     cx: Context, site: Site, start: Value, stop: Value = NONE, step: Value = ONE_VALUE, dtype: Value = NONE
 ) -> Value:
@@ -125,9 +133,7 @@ def _arange(
         second = convert(arithmetic.arithmetic(site, Op.ADD, first, stride), type)
         delta = cx.evaluate_now(site, build.sub(second, origin), "step")
     shape = (broadcasting.kept(cx, site, count),)
-    return Lazy(
-        shape, type, lambda at: cast(build.add(origin, build.mul(cast(at[0], delta.type), delta)), type)
-    )
+    return Lazy(shape, type, lambda at: cast(_stepped(origin, delta, at[0]), type))
 
 
 def _linspace(
@@ -150,7 +156,7 @@ def _linspace(
     type = options.type_of(dtype, working)
 
     def element(at: Shape) -> Expr:
-        value = build.add(build.mul(cast(at[0], working), step), first)
+        value = _stepped(first, step, at[0])
         if has_end:
             value = build.select(sizes.equal(at[0], build.maximum(build.sub(count, 1), 1)), last, value)
         return cast(value if type.is_float else Call("floor", (value,), working), type)
