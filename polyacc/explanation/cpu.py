@@ -17,9 +17,8 @@ def describe_tasks(node: Parallel, mapping: Chunks | Waves) -> Iterator[str]:
 
     axes = node.band.axes
     if isinstance(mapping, Waves):
-        yield f"tiles of {' x '.join(map(str, mapping.sides))} over {spelled(*axes, *mapping.inner)}"
-        inner = f", which takes those along {spelled(*mapping.inner)} in turn" if mapping.inner else ""
-        yield f"launched for each diagonal of {spelled(*axes)}, with a task for each tile on it{inner}"
+        yield f"a task for each tile of {' x '.join(map(str, mapping.sides))} over {spelled(*axes)}"
+        yield "launched for each diagonal of tiles"
     else:
         yield f"stretches of {spelled(*axes)} on threads"
         if mapping.strip is not None:

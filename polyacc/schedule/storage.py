@@ -141,6 +141,4 @@ def _domains_at(
 def _axes(node: Node) -> tuple[Axis, ...]:
     if isinstance(node, Sequential):
         return (node.axis,)
-    if isinstance(node, Parallel) and isinstance(node.mapping, Waves):
-        return (*node.band.axes, *node.mapping.inner)
     return node.band.axes if isinstance(node, Parallel) else ()

@@ -219,10 +219,8 @@ class Chunks:
 class Waves:
     """On the CPU: a launch for each diagonal of tiles. No dependence goes back along any of the axes."""
 
-    #: A tile's, along the band's axes and then the inner ones.
+    #: A tile's, along each axis of the band.
     sides: tuple[int, ...]
-    #: A task takes the tiles along these in turn.
-    inner: tuple[Axis, ...]
     nest: Nest
 
 

@@ -115,10 +115,8 @@ def _is_respected(node: Node, dependence: Dependence, pairs: isl.Map) -> bool:
             nest, dependence, pairs, band.deferred.issuperset([dependence.source, dependence.sink])
         ):
             return False
-        case Parallel(band, Waves(inner=inner)) if band.deferred.isdisjoint(
-            [dependence.source, dependence.sink]
-        ):
-            return all(never_goes_back(axis.coordinate, dependence, pairs) for axis in (*band.axes, *inner))
+        case Parallel(band, Waves()) if band.deferred.isdisjoint([dependence.source, dependence.sink]):
+            return all(never_goes_back(axis.coordinate, dependence, pairs) for axis in band.axes)
         case Parallel(band, Wavefront() as mapping) if band.deferred.isdisjoint(
             [dependence.source, dependence.sink]
         ):

@@ -206,7 +206,7 @@ def test_two_buffers_are_tiled_in_diamonds_with_a_total():
 
     calls = [(steps, floats(m, n), floats(m, n)) for steps, m, n in [(7, 14, 13), (1, 3, 20), (20, 4, 3)]]
     compiled, notes = checked(jacobi, *calls)
-    assert "each diagonal of 2*_t - i, 2*_t + i" in notes
+    assert "over 2*_t - i, 2*_t + i, 2*_t + j" in notes
     assert fates(compiled, *calls[0])[0] == "wavefront"
 
 

@@ -23,7 +23,7 @@ _FEW_CHUNKS = 8
 #: A task does this many times the work that its bins cost.
 _BINS_AMORTISED = 4
 #: A stretch is a multiple of this, or of its width if that is less.
-_GRAIN = 16
+_GRAIN = 8
 
 _BLOCK, _BLOCKS = Geometry("block", 0), Geometry("blocks", 0)
 

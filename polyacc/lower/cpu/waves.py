@@ -26,7 +26,7 @@ _FAR = 1 << 60
 def lower_waves(node: Parallel, mapping: Waves, site: Site, launcher: Launcher) -> Body:
     axes = node.band.axes
     wave_name, wave = site.symbols.fresh("wave")
-    to_tiles = _tiles_on(wave_name, mapping.sides[: len(axes)])
+    to_tiles = _tiles_on(wave_name, mapping.sides)
     tiles = [
         points.apply(to_tiles) for points in _points(node.group.domains, [axis.coordinate for axis in axes])
     ]
@@ -108,23 +108,13 @@ def _bounds(values: isl.BasicSet, site: Site) -> tuple[tuple[Expr, ...], ...]:
 
 
 def _tile(node: Parallel, mapping: Waves, site: Site, numbers: Sequence[Expr]) -> Body:
-    """The tiles with these numbers on the band's axes, one after another along the inner ones."""
-    axes = (*node.band.axes, *mapping.inner)
-    origins = [site.symbols.fresh("first") for _ in axes]
-    domains = dict(node.group.domains)
-    sweeps = []
-    for axis, side, (name, origin) in zip(axes, mapping.sides, origins, strict=True):
-        if axis in mapping.inner:
-            code = HostCode(site.names)
-            sweeps.append(
-                (code, origin, *_range(code, _points(domains, [axis.coordinate]), site), build.const(side))
-            )
+    """The tile with these numbers along the band's axes."""
+    domains, origins = dict(node.group.domains), []
+    for axis, side, number in zip(node.band.axes, mapping.sides, numbers, strict=True):
+        name, origin = site.symbols.fresh("first")
+        origins.append(Assign(origin, build.mul(number, side)))
         domains = stretch(domains, axis.coordinate, name, side)
-    body = _steps(node, mapping.nest, domains, site)
-    for code, origin, start, stop, step in reversed(sweeps):
-        body = (*code.body, For(origin, start, stop, step, body, keep_rolled=True))
-    placed = zip(origins, numbers, mapping.sides, strict=False)
-    return (*(Assign(origin, build.mul(number, side)) for (_, origin), number, side in placed), *body)
+    return (*origins, *_steps(node, mapping.nest, domains, site))
 
 
 def _steps(node: Parallel, nest: Nest, domains: Mapping[Statement, isl.Set], site: Site) -> Body:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from polyacc.ir import Expr, Op, build
+from polyacc.ir import Expr, Op, build, walk
 from polyacc.model.statements import Statement
 from polyacc.options import Options
 from polyacc.schedule.bands import Band
@@ -59,7 +59,8 @@ def _without_needless_bins(band: Band) -> Band:
 
 
 def _width(loop: Loop, nest: Nest, statement: Statement) -> int:
-    return _LONG_RUN if loop.lanes == 1 and loop is innermost(nest, statement) else loop.lanes
+    is_innermost = loop is innermost(nest, statement) and not walk.has_loop(statement.body)
+    return _LONG_RUN if is_innermost and loop.lanes == 1 else loop.lanes
 
 
 def _strip(band: Band, loops: Sequence[Loop], options: Options) -> Expr | None:

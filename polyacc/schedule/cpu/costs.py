@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from polyacc.ir import Apply, Call, Expr, Load, Op, Var, build, walk
+from polyacc.ir import Apply, Call, Expr, For, Load, Op, Var, While, build, walk
 from polyacc.model.context import extremes, project
 from polyacc.model.ranges import static_extent
 from polyacc.model.statements import Statement
@@ -13,8 +13,8 @@ from polyacc.schedule.strides import byte_step
 
 Step = Mapping[Var, int]
 
-#: A guess at the trip count of a loop that the model cannot see.
-_UNKNOWN_TRIPS = 64
+#: Guesses at the trips of a loop that the model cannot see: one with bounds from the data, and any other.
+_TRIPS_OF_A_ROW, _UNKNOWN_TRIPS = 64, 1024
 _CALL, _DIVISION = 16, 4
 
 
@@ -68,7 +68,13 @@ def operations(statement: Statement) -> int:
             seen.add(expr)
             pending += () if isinstance(expr, Load) else walk.operands(expr)
     once = 1 + sum(map(_cost, seen))
-    return once * (_UNKNOWN_TRIPS if walk.has_loop(statement.body) else 1)
+    loops = (stmt for stmt in walk.statements(statement.body) if isinstance(stmt, For | While))
+    return once * max((_trips(loop, statement) for loop in loops), default=1)
+
+
+def _trips(loop: For | While, statement: Statement) -> int:
+    is_a_row = isinstance(loop, For) and not all(map(statement.scope.knows, walk.inputs(loop)))
+    return _TRIPS_OF_A_ROW if is_a_row else _UNKNOWN_TRIPS
 
 
 def _cost(expr: Expr) -> int:

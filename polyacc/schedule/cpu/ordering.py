@@ -111,7 +111,12 @@ class _Orderer:
         inside = (*outer, loop)
         is_free = crossing.sums is not None and not self._reuses_memory(loop, outer)
         if not any(inner.steps for inner in loops_in(loop.body)):
-            is_vector = is_free and bool(loop.steps) and _stay_in_place(loop, crossing.sums or ())
+            is_vector = (
+                is_free
+                and not _hides_loops(loop)
+                and bool(loop.steps)
+                and _stay_in_place(loop, crossing.sums or ())
+            )
             return replace(_parallel(loop, crossing), is_vector=True) if is_vector else loop
         if not is_free and (swapped := self._interchanged(loop, pairs)):
             return self._loop(swapped, pairs, outer, may_jam)
@@ -164,7 +169,7 @@ class _Orderer:
         are_vectors = all(each.is_vector for each in inner.values())
         have_sums = any(each.sums for each in inner.values())
         is_better = here < there or (here == 0 and (have_sums or not are_vectors))
-        if is_better and _stay_in_place(loop, loop.sums):
+        if is_better and not _hides_loops(loop) and _stay_in_place(loop, loop.sums):
             is_narrow = here > 0 or any(_has_ragged_bounds(loop, statement) for statement in heavy)
             return replace(loop, is_vector=True, lanes=self._lanes(heavy, is_narrow))
         if not _is_small_pair(loop, heavy):
@@ -262,6 +267,11 @@ def _parallel(loop: Loop, crossing: _Crossing) -> Loop:
 def _stay_in_place(loop: Loop, sums: Iterable[Reference]) -> bool:
     """Whether each update hits one element throughout the loop, as no scatter does."""
     return not any(costs.moves(each.accesses[0].place, loop.steps.get(each.statement, {})) for each in sums)
+
+
+def _hides_loops(loop: Loop) -> bool:
+    """Whether a statement has loops that the model cannot see, and that no vector can take."""
+    return any(walk.has_loop(statement.body) for statement in loop.coordinate)
 
 
 def _has_private_values(pairs: Pairs) -> bool:

@@ -58,9 +58,7 @@ def tile_in_waves(options: Options, cluster: Cluster, planner: Planner) -> Paral
     axes = axes[: len(sides)]
     if mirror:
         axes = (*group.axes([mirror], "at"), *axes[1:])
-    across = 2 if mirror else len(axes)
-    mapping = Waves(tuple(sides), axes[across:], order_loops(group, (), options))
-    return Parallel(Band(group, axes[:across], totals, ()), mapping)
+    return Parallel(Band(group, axes, totals, ()), Waves(tuple(sides), order_loops(group, (), options)))
 
 
 def _with_whole_lives(group: Group) -> Group:
@@ -87,7 +85,7 @@ def _mirrored(group: Group, time: Coordinate, leaning: Coordinate) -> Coordinate
     """`slope * time - leaning`, shifted for each statement, if no dependence goes back along that.
 
     Where a step reads only a few neighbours, there is such a slope. The two coordinates then cut time and
-    space into diamonds, and the first wave already spans the whole grid.
+    space into diamonds, and the first wave already spans that axis.
     """
     distances = []
     for dependence in group.dependences:
