@@ -102,14 +102,15 @@ class _Origins:
         bound, lenders = self._call.bound, self._call.lenders
         for form in _leaves(self._call.function.returns):
             name = form.name if isinstance(form, Named) else form.array
-            if name in self.outputs or (at := self._place(name)) is None:
-                continue
             thing = bound.objects[name] if name in bound.objects else bound.arrays[name]
+            if name in self.outputs or not isinstance(thing, np.ndarray | DeviceArray):
+                continue
+            at = self._place(name)
             if lenders and isinstance(form, Named) and not self.outputs:
                 thing = lenders.originals.get(id(thing))
             elif lenders:
                 raise _Unfit
-            if thing is not self._things[at]:
+            if at is None or thing is not self._things[at]:
                 raise _Unfit
             yield name, at
 
@@ -130,7 +131,9 @@ def _shortcut(call: Call, route: Route, origins: _Origins) -> Shortcut:
     free = {name: at for name, at, _, _ in numbers}
     template = executable.arguments.template({**route.values(call), **dict.fromkeys(bound.arrays, 0)}, free)
     field = template.places
-    reads = {guard.condition: _names(guard.condition) & free.keys() for guard in route.build.variant.guards}
+    # Ordered code must not capture the calls that could run in parallel.
+    guards = (*route.build.variant.guards, *(route.serial.guards if route.serial else ()))
+    reads = {guard.condition: _names(guard.condition) & free.keys() for guard in guards}
     return Shortcut(
         executable=executable,
         gpu=call.gpu if executable.code.target == "cuda" else None,

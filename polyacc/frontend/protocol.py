@@ -41,7 +41,10 @@ class Source(Protocol):
     def name(self) -> str: ...
 
     def argument_names(self) -> Sequence[str]:
-        """What an argument `a` feeds in the IR is called `a`, or `a.` and the name of a part."""
+        """What an argument `a` feeds in the IR is called `a`, or `a.` and the name of a part.
+
+        One that is bound in parts and returned as itself is the object `a.`.
+        """
 
     def in_order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """An argument for each of those names. Raises TypeError."""

@@ -147,6 +147,31 @@ def test_results_are_fresh_and_errors_are_raised(warmed):
         function(x, where + 2)
 
 
+@pytest.mark.parametrize("dtype", [complex, [("x", "f8"), ("y", "f4")]])
+def test_an_argument_that_is_bound_in_parts_is_returned_as_itself(warmed, dtype):
+    given = np.ones(3, dtype)
+    assert warmed(ordered(helper), np.zeros(3, dtype))(given) is given
+
+
+def test_a_view_of_records_is_one_of_this_calls_argument():
+    function, records = ordered(lambda p: p[1:]), np.dtype([("x", "f8"), ("y", "f4")])
+    for value in range(4):
+        assert function(np.full(2, value, records)).tolist() == [(value, value)]
+
+
+def test_ordered_code_does_not_capture_a_call_that_could_be_parallel(compiles):
+    def feed(a, ahead):
+        for i in range(100):
+            a[i] = a[i + ahead] * a[i + ahead] % 7
+
+    function, a = polyacc.jit(feed, target="cpu"), np.arange(200)
+    with pytest.warns(polyacc.PerformanceWarning, match="runs in order"):
+        for _ in range(3):
+            function(a, 1)
+    function(a, 100)
+    assert [options.ordered for options in compiles] == [False, True, False]
+
+
 def test_data_that_needs_the_source_order_gets_it(warmed):
     def largest(x):
         found = x[0]
