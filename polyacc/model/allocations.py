@@ -12,9 +12,11 @@ from polyacc.errors import Unmodelled
 from polyacc.ir import (
     NOWHERE,
     Allocate,
+    Apply,
     Array,
     Assign,
     Body,
+    Call,
     Exit,
     Expr,
     For,
@@ -101,7 +103,9 @@ def _measured(nest: For, allocation: Allocate, extent: Expr, largest: Var, names
     marked = walk.rewrite_statements((nest,), lambda stmt: [note, stmt] if stmt is allocation else [stmt])
     code = leading_to(marked, lambda stmt: stmt is note)
     is_plain = not any(isinstance(stmt, While | Exit | Allocate) for stmt in walk.statements(code))
-    if not is_plain or not outside_inputs(code).isdisjoint(walk.written_by([nest])):
+    # Arithmetic on floats need not round alike in both passes.
+    rounds = any(isinstance(e, Apply | Call) and e.type.is_float for e in walk.expressions(code))
+    if rounds or not is_plain or not outside_inputs(code).isdisjoint(walk.written_by([nest])):
         raise Unmodelled(f"the size of the local array at line {allocation.position.line} varies")
     unlisted = walk.rewrite_statements(code, lambda stmt: [replace(stmt, position=NOWHERE)])
     return (Assign(largest, build.const(0)), *fresh_copy(unlisted, names, {}, {largest}))

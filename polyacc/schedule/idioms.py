@@ -11,6 +11,7 @@ from polyacc.model.dependences import Kind
 from polyacc.model.idioms.extremes import rewrite_extreme
 from polyacc.model.idioms.nests import Nested, Rewrite, nested_statements
 from polyacc.model.idioms.scatters import rewrite_last_writers
+from polyacc.model.idioms.spellings import as_branches, changes_its_test
 from polyacc.model.region import Region
 from polyacc.model.scope import Scope
 from polyacc.options import Options
@@ -51,8 +52,10 @@ def proposals(region: Region, tree: Node, options: Options, names: Names) -> Ite
         if not all(access.certain and access.is_affine for access in d.source.accesses)
     }
     counters = {counter for statement in uncertain for counter in statement.counters}
-    for loop, scope in _loops(region.body, region.scope):
-        if loop.counter not in counters or is_brief(loop) or is_spread([tree], loop.counter):
+    body = as_branches(region.body)
+    for loop, scope in _loops(body, region.scope):
+        may_have_any = loop.counter in counters or any(map(changes_its_test, walk.statements(loop.body)))
+        if not may_have_any or is_brief(loop) or is_spread([tree], loop.counter):
             continue
         is_shared_out = any(is_spread([tree], counter) for counter in scope.counters - region.scope.counters)
         # Below a parallel loop, all there is to gain is that a GPU's lanes walk along memory together.
@@ -61,7 +64,7 @@ def proposals(region: Region, tree: Node, options: Options, names: Names) -> Ite
         nest = list(nested_statements(loop, scope))
         if (rewrites := list(filter(None, _rewrites(loop, nest, options, names)))) and _pays(nest, options):
             verdict = Verdict(rewrites[0].fate, "; ".join(each.reason for each in rewrites))
-            yield Proposal(_applied(region.body, loop, rewrites), loop.counter, verdict)
+            yield Proposal(_applied(body, loop, rewrites), loop.counter, verdict)
 
 
 def is_brief(loop: For) -> bool:

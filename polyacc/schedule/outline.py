@@ -176,7 +176,9 @@ class _Outliner:
         scope = region_scope((loop,), place.scope)
         if (search := as_search(loop, scope, iterations_worth_a_launch(self.options), self.names)) is None:
             return None
-        strips = self._rewritten(search.strips, place.before([search.hit]).beside([search.hit]))
+        rounds = While(search.goes_on, search.strips + search.finish)
+        inside = replace(place.before([rounds]), temporaries=frozenset())
+        strips = self._rewritten(search.strips, inside.before(search.finish))
         trees = [each.tree for each in self._regions_in(strips)]
         if not is_spread(trees, search.loops[0].counter) or any(map(loops_in_order, trees)):
             return None
@@ -184,7 +186,7 @@ class _Outliner:
             "parallel search", "strips of growing length are searched for the first to leave it"
         )
         self.verdicts |= {each.counter: verdict for each in search.loops}
-        return (*strips, *self._rewritten((search.hit,), place.beside(search.strips)))
+        return (*search.start, replace(rounds, body=strips + self._rewritten(search.finish, inside)))
 
     def _rewritten(self, body: Body, place: _Place) -> Body:
         """Of code that has new variables and loops."""

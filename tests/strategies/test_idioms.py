@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import polyacc
+from polyacc.ir import If, Op, build
 from tests.frontend_python.helpers import define
 from tests.middle_end import check_calls, facts, fates, floats, integers, load_c, may_stay_serial
 
@@ -31,6 +32,18 @@ def test_a_search_stops_at_its_first_hit_and_raises_only_before_it(check):
     assert search(x, index, 38.0, np.zeros(200, int)) == (39, 78)
     with pytest.raises(IndexError, match=r"777"):
         search(x, index, 39.0, np.zeros(200, int))
+
+
+def test_a_search_goes_on_after_a_hit_that_proves_to_be_none(monkeypatch):
+    """A test may round differently when it runs again. Here every seventh iteration looks like one."""
+
+    def overeager(code, hit):
+        return (*code, If(build.apply(Op.EQ, build.apply(Op.FLOOR_MOD, hit.value, 7), 0), (hit,)))
+
+    monkeypatch.setattr("polyacc.model.idioms.searches.without_faults", overeager)
+    search, seen = polyacc.jit(first_above, target="sim", _tiny_tiles=True), np.zeros(60, int)
+    assert search(np.arange(60.0), np.arange(60), 40.0, seen) == (41, 82)
+    assert seen[:41].tolist() == list(range(41))
 
 
 def test_an_early_hit_saves_most_of_a_search():
@@ -101,6 +114,7 @@ TESTS = {
 }
 
 
+@may_stay_serial
 @pytest.mark.parametrize("test", TESTS)
 def test_argmin_breaks_ties_and_meets_nan_as_the_source_does(check, test):
     kernel = define(
@@ -118,6 +132,25 @@ def test_argmin_breaks_ties_and_meets_nan_as_the_source_does(check, test):
         samples += [np.where(np.isin(np.arange(150), at), NAN, ties) for at in ([0], [31, 90], [149])]
     compiled = check_calls(check, kernel, *((x, floats(150)) for x in samples), _tiny_tiles=True, exact=True)
     assert fates(compiled, ties, floats(150)) == ["parallel reduction"]
+
+
+def test_argmin_in_other_spellings():
+    def kernel(x):
+        a = b = c = 0
+        least = most = x[0]
+        for i in range(len(x)):
+            a = i if x[i] <= x[a] else a
+            if x[i] > most:
+                b = i
+            most = max(most, x[i])
+            if x[i] >= least:
+                continue
+            least, c = x[i], i
+        return a, b, c, least, most
+
+    compiled = polyacc.jit(kernel, target="sim")
+    compiled.verify(integers(9, 300))
+    assert fates(compiled, integers(9, 300)) == ["parallel reduction"]
 
 
 def test_the_closest_pair_beside_other_work(check):
@@ -164,6 +197,7 @@ def test_a_lookalike_of_argmin_stays_in_order(arm):
     assert fates(define(source), floats(99)) == ["serial"]
 
 
+@may_stay_serial
 def test_a_scatter_keeps_the_last_writer(check, target):
     def kernel(index, values, out):
         last = -1
@@ -183,6 +217,7 @@ def test_a_scatter_keeps_the_last_writer(check, target):
             compiled(*args)
 
 
+@may_stay_serial
 def test_compaction_is_a_scan(check, target):
     def kernel(x, kept, where):
         count = 0

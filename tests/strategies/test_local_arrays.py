@@ -104,6 +104,20 @@ def test_a_small_array_is_in_registers():
     assert ".local" not in polyacc.jit(kernel).compile(floats(50, 3), floats(50), arch="sm_90").ptx
 
 
+def test_a_convergence_loop_keeps_its_data_on_the_device():
+    def kernel(u, tolerance):
+        for _ in range(50):
+            old = u.copy()
+            u[1:-1] = (old[:-2] + old[2:]) / 3
+            if np.abs(u - old).max() < tolerance:
+                break
+
+    compiled = polyacc.jit(kernel, target="sim")
+    few, many = (compiled.profile(floats(999), limit).to_dict() for limit in (0.1, 1e-6))
+    assert many["launches"] > 3 * few["launches"]
+    assert many["transfer_bytes"] < few["transfer_bytes"] + 50 * 32
+
+
 def test_a_loop_around_a_large_array_runs_in_order():
     def kernel(scales, a, out):
         for t in range(len(scales)):

@@ -68,6 +68,17 @@ def test_a_row_with_several_totals_and_work_around_it(check, target):
     assert target == "cpu" or "sharing k" in notes(compiled, *csr(70, 30))
 
 
+def test_rows_as_slices():
+    def kernel(starts, columns, values, x, y):
+        for i in range(len(y)):
+            start, stop = starts[i], starts[i + 1]
+            y[i] = values[start:stop] @ x[columns[start:stop]]
+
+    compiled = polyacc.jit(kernel, target="sim", _checked=True)
+    compiled.verify(*csr(40, 20))
+    assert fates(compiled, *csr(40, 20))[-1] == "parallel reduction"
+
+
 def test_a_row_that_carries_a_value_keeps_one_thread():
     def kernel(starts, columns, values, x, y):
         for i in range(len(y)):

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from polyacc.ir import (
     INDEX,
@@ -35,6 +35,7 @@ from polyacc.ir import (
 )
 from polyacc.model.checks import simplified
 from polyacc.model.idioms.nests import Nested, Rewrite
+from polyacc.model.idioms.spellings import changes_its_test
 from polyacc.normalize.updates import unless_nan
 
 _ORDERS = {Op.LT: operator.lt, Op.LE: operator.le, Op.GT: operator.gt, Op.GE: operator.ge}
@@ -52,6 +53,8 @@ class _Contest:
     key: Expr
     #: The conditions under which an iteration takes part.
     entry: Expr
+    #: The rest of the source's condition.
+    test: Expr
     least_wins: bool
     last_wins: bool
     #: Whether a NaN beats all numbers or loses to them. None where that depends on the order.
@@ -60,7 +63,9 @@ class _Contest:
 
 def rewrite_extreme(nested: Nested, names: Names) -> Rewrite | None:
     branch = nested.stmt
-    if not isinstance(branch, If) or branch.otherwise or (taken := _taken(nested, branch)) is None:
+    if not isinstance(branch, If) or branch.otherwise or not changes_its_test(branch):
+        return None
+    if (taken := _taken(nested, branch)) is None:
         return None
     kept = set(map(walk.storage, taken))
     try:
@@ -81,7 +86,9 @@ def rewrite_extreme(nested: Nested, names: Names) -> Rewrite | None:
         return build.sub(half.max, number) if contest.last_wins else number
 
     winner = Assign(number := names.variable("winner"), turned(build.cast(build.cast(rank, half), INDEX)))
-    if (again := nested.again(branch, numbering.iteration(number), kept, names)) is None:
+    # The entry is not tested again: rounded otherwise, it might turn the winner away.
+    final = replace(branch, condition=contest.test)
+    if (again := nested.again(final, numbering.iteration(number), kept, names)) is None:
         return None
     order = build.cast(build.cast(_order(contest, half, branch), half), whole)
     own = build.apply(
@@ -104,8 +111,6 @@ def _taken(nested: Nested, branch: If) -> dict[Var | Load, Expr] | None:
     """What the branch leaves in each place, if that owes nothing to what they held, and is all their use."""
     taken: dict[Var | Load, Expr] = {}
     kept = walk.written_by(branch.then)
-    if kept.isdisjoint(walk.storages(branch.condition)):
-        return None
     for stmt in branch.then:
         if not isinstance(stmt, Assign) or walk.can_fault(*walk.inputs(stmt)):
             return None
@@ -148,7 +153,7 @@ def _contest(
 
     conditions = list(_conjuncts(branch.condition))
     entry = [each for each in conditions if not follows_the_best(each)]
-    test = build.all_of(filter(follows_the_best, conditions))
+    test = whole = build.all_of(filter(follows_the_best, conditions))
     if conditions[: len(entry)] != entry and walk.can_fault(branch.condition):
         raise _Unsuitable
     has_sentinel = False
@@ -176,7 +181,7 @@ def _contest(
     nan_wins = known.get(with_nan)
     if has_sentinel and not nan_wins:
         nan_wins = None
-    return _Contest(key, build.all_of(entry), wins(0, 1), wins(0, 0), nan_wins)
+    return _Contest(key, build.all_of(entry), whole, wins(0, 1), wins(0, 0), nan_wins)
 
 
 def _has_floats_or_loads(expr: Expr) -> bool:

@@ -42,11 +42,15 @@ _LONGEST_STRIP = 1 << 36
 
 @dataclass(frozen=True)
 class Search:
-    #: Finds the hit, and runs the iterations before it.
+    """`start; while goes_on: strips; finish`. It goes on if the hit, rounded otherwise, proves to be none."""
+
+    start: Body
+    goes_on: Expr
+    #: Finds a hit, and runs the iterations before it.
     strips: Body
+    finish: Body
     #: The loops over one strip.
     loops: tuple[For, For]
-    hit: Stmt
 
 
 def as_search(loop: For, around: Scope, first_strip: int, names: Names) -> Search | None:
@@ -79,15 +83,15 @@ def as_search(loop: For, around: Scope, first_strip: int, names: Names) -> Searc
         Assign(low, high),
         Assign(width, build.minimum(build.mul(width, _GROWTH), _LONGEST_STRIP)),
     )
-    strips = (
+    start = (
         Assign(low, loop.start),
         Assign(stop, loop.stop),
-        Assign(first, stop),
         Assign(width, build.ceil_div(first_strip, build.maximum(trips, 1))),
-        While(build.apply(Op.LT, low, first), strip),
     )
+    strips = (Assign(first, stop), While(build.apply(Op.LT, low, first), strip))
     last = fresh_copy(loop.body, names, {loop.counter: first}, walk.written_by(loop.body))
-    return Search(strips, loops, If(build.apply(Op.LT, first, stop), last))
+    finish = (If(build.apply(Op.LT, first, stop), last), Assign(low, build.add(first, 1)))
+    return Search(start, build.apply(Op.LT, low, stop), strips, finish, loops)
 
 
 def _is_seen_before_it_changes(item: Var | Array, hit: Update, body: Body, scope: Scope) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from polyacc.ir import Body, For, If, Load, Var, walk
+from polyacc.ir import Body, Expr, For, If, Load, Var, build, walk
 from polyacc.ir.evaluate import can_evaluate
 from polyacc.model.accesses import Mode, Reference
 from polyacc.model.statements import Statement
@@ -45,9 +46,16 @@ def _sparse_row(band: Band, statement: Statement) -> SparseRow | None:
 
 def _entries(statement: Statement, loop: For) -> Iterator[Load]:
     """The elements that lie side by side in neighbouring iterations."""
+
+    def without_offsets(part: Expr) -> Expr:
+        is_offset = isinstance(part, Load) and loop.counter not in walk.variables(part)
+        return build.const(0, part.type) if is_offset else part
+
     for each in walk.expressions(loop.body):
-        if isinstance(each, Load) and byte_step(statement, each, {loop.counter: 1}) == each.type.size:
-            yield each
+        if isinstance(each, Load):
+            moving = replace(each, indices=tuple(walk.rewrite(at, without_offsets) for at in each.indices))
+            if byte_step(statement, moving, {loop.counter: 1}) == each.type.size:
+                yield each
 
 
 def _is_total(reference: Reference, loop: For) -> bool:
