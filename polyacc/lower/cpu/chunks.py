@@ -13,6 +13,7 @@ from polyacc.lower.site import Site
 from polyacc.lower.totals import Totals
 from polyacc.model.context import between, eliminate, symbol
 from polyacc.schedule.cpu.bins import BIN_COST
+from polyacc.schedule.cpu.nest import Nest
 from polyacc.schedule.group import Group
 from polyacc.schedule.tree import Chunks, Parallel
 
@@ -33,7 +34,7 @@ def lower_chunks(node: Parallel, mapping: Chunks, site: Site, launcher: Launcher
     totals = Totals(node.group, node.band.totals, (), site)
     bins = PrivateBins(node.band, site, host)
     axes = node.band.axes
-    wanted = _tasks(node.group, bins.count, site, launcher)
+    wanted = _tasks(node.group, mapping.nest, bins.count, site, launcher)
     sizes, counts = _cuts(host, wanted, [site.extent(axis) for axis in axes], mapping.widths)
     tasks = host.let("tasks", build.mul(*counts))
 
@@ -48,10 +49,10 @@ def lower_chunks(node: Parallel, mapping: Chunks, site: Site, launcher: Launcher
     return (*totals.launch_on(grid, launcher, host, node, design), *bins.combine())
 
 
-def _tasks(group: Group, bins: Expr, site: Site, launcher: Launcher) -> Expr:
+def _tasks(group: Group, nest: Nest, bins: Expr, site: Site, launcher: Launcher) -> Expr:
     """As many as the work of this launch pays for."""
     for_bins = 0 if launcher.options.tiny_tiles else build.mul(bins, _BINS_AMORTISED * BIN_COST)
-    least = build.add(least_work(launcher.options), for_bins)
+    least = build.add(least_work(group, nest, launcher.options), for_bins)
     most = group.region.scope.witness.choose("chunks", _MOST_CHUNKS, (4, 16, 64))
     return build.minimum(build.maximum(build.apply(Op.TRUNC_DIV, work(group, site), least), 1), most)
 

@@ -34,7 +34,9 @@ def lower_waves(node: Parallel, mapping: Waves, site: Site, launcher: Launcher) 
     waves = [each.params().unbind_params(tuple_of("", [wave_name])) for each in tiles]
     first, stop = _range(before, waves, site)
     each_wave = build.apply(Op.TRUNC_DIV, work(node.group, site), build.sub(stop, first))
-    shares = before.let("shares", build.apply(Op.TRUNC_DIV, each_wave, least_work(launcher.options)))
+    shares = before.let(
+        "shares", build.apply(Op.TRUNC_DIV, each_wave, least_work(node.group, mapping.nest, launcher.options))
+    )
 
     host = HostCode(site.names)
     starts, counts = [], []

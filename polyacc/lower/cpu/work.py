@@ -7,12 +7,18 @@ from polyacc.lower.site import Site
 from polyacc.model.context import extremes, project
 from polyacc.options import Options
 from polyacc.schedule.cpu.costs import operations
+from polyacc.schedule.cpu.nest import Nest, innermost
 from polyacc.schedule.group import Group
 
+#: The operations of the smallest task: some tens of microseconds.
+_LEAST_WORK, _LEAST_VECTOR_WORK = 1 << 17, 1 << 19
 
-def least_work(options: Options) -> int:
-    """The operations of the smallest task."""
-    return 4 if options.tiny_tiles else 1 << 17
+
+def least_work(group: Group, nest: Nest, options: Options) -> int:
+    if options.tiny_tiles:
+        return 4
+    loop = innermost(nest, group.deepest[0])
+    return _LEAST_VECTOR_WORK if loop and loop.is_vector else _LEAST_WORK
 
 
 def work(group: Group, site: Site) -> Expr:

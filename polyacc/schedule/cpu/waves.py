@@ -146,7 +146,8 @@ def _sides(group: Group, axes: Sequence[Axis], is_diamond: bool, options: Option
         rows, run = (rows, run) if _is_last_fastest(group, axes[1:]) else (run, rows)
     else:
         rows = run = max(math.isqrt(points // _WHOLE_ROW), _STEPS)
-    return [rows if is_diamond else _STEPS, rows, run]
+    # On average a diamond is half as wide as its sides.
+    return [2 * rows, 2 * rows, run] if is_diamond else [_STEPS, rows, run]
 
 
 def _is_last_fastest(group: Group, axes: Sequence[Axis]) -> bool:
