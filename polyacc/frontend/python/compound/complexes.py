@@ -53,7 +53,13 @@ def part_of(cx: Context, site: Site, value: Value, number: int) -> Value:
 
 
 def by_parts(function: Callable[[int], Value]) -> Value:
-    return Complex(function(0), function(1))
+    """`function` gives each part of a result, which may be a tuple of arrays."""
+    real, imag = function(0), function(1)
+    return (
+        tuple(map(Complex, real, imag))
+        if isinstance(real, tuple) and isinstance(imag, tuple)
+        else Complex(real, imag)
+    )
 
 
 def apply(cx: Context, site: Site, function: Callable[..., Any], *operands: Value) -> Value:

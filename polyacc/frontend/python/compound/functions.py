@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import cmath
+import functools
 import inspect
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -31,26 +32,7 @@ from polyacc.frontend.python.values import (
 from polyacc.frontend.python.variables import discard, leaves, settle
 from polyacc.ir import Op
 
-
-def _named(names: str) -> set[Any]:
-    """NumPy's functions and methods of these names."""
-    return {
-        getattr(owner, name) for name in names.split() for owner in (np, np.ndarray) if hasattr(owner, name)
-    }
-
-
-#: These act on each part of their first argument by itself.
-_LINEAR = {sum} | _named(
-    "sum mean cumsum trace diff array asarray astype copy transpose swapaxes flip flipud fliplr expand_dims "
-    "reshape ravel flatten roll diag diagonal take tril triu concatenate stack hstack vstack column_stack"
-)
-#: And these on those of other arguments, by name.
-_LINEAR_IN = {np.where: ("x", "y"), np.full: ("fill_value",), np.full_like: ("fill_value",)}
-_PRODUCTS = {np.multiply.outer} | _named("matmul dot inner vdot outer einsum cross")
-_REAL_FILLED = _named("zeros ones empty zeros_like ones_like empty_like eye identity arange linspace")
-_OF_SHAPE = {len} | _named("shape size ndim")
-_OF_TRUTH = _named("any all count_nonzero nonzero flatnonzero")
-_SPREADS = _named("var std")
+#: An element of an array is NumPy's, although Python's complex would take a float64 as its own.
 _UFUNCS: dict[Any, Any] = {
     operator.add: np.add,
     operator.sub: np.subtract,
@@ -58,17 +40,13 @@ _UFUNCS: dict[Any, Any] = {
     operator.truediv: np.divide,
     operator.pow: np.power,
 }
+_ONLY_HERE = (np.real, np.imag, np.conjugate, np.iscomplexobj, scalars.conjugate)
+_OF_SEQUENCES = (len, min, max, tuple, list)
 
 
 def is_known(function: object) -> bool:
     """Whether it is one that only this module translates."""
-    return scalars.takes_reals(function) or function in (
-        np.real,
-        np.imag,
-        np.conjugate,
-        np.iscomplexobj,
-        scalars.conjugate,
-    )
+    return scalars.takes_reals(function) or any(function is one for one in _ONLY_HERE)
 
 
 def has_compound(values: Sequence[Value]) -> bool:
@@ -82,7 +60,7 @@ def operate(cx: Context, site: Site, function: Callable[..., Any], *operands: Va
     if any(isinstance(operand, Structured) for operand in operands):
         raise Refusal("operators are not supported for a structured array or a record", "use its fields")
     if function is operator.matmul:
-        return _Call(cx, site, np.matmul, "@", operands, {}).translate()
+        return _product(_Call(cx, site, np.matmul, "@", operands, {}))
     has_array = elementwise.has_array(list(leaves(operands)))
     return complexes.apply(cx, site, _UFUNCS.get(function, function) if has_array else function, *operands)
 
@@ -96,19 +74,25 @@ def call(
     keywords: Mapping[str, Value],
 ) -> Value | None:
     """None for a call that has nothing to do with such values."""
-    if not isinstance(function, Hashable) or (
-        function in (len, min, max, tuple, list) and isinstance(arguments[:1] and arguments[0], tuple)
-    ):
+    given = _Call(cx, site, function, spelling, arguments, keywords)
+    if not isinstance(function, Hashable) or (function in _OF_SEQUENCES and isinstance(given.first, tuple)):
         return None
-    found = _Call(cx, site, function, spelling, tuple(arguments), keywords)
-    is_ours = is_known(function) or has_compound([*arguments, *keywords.values()]) or found.dtype is not None
-    return found.translate() if is_ours else None
-
-
-def _literal(value: Value) -> Any:
-    if isinstance(value, tuple):
-        return (list if isinstance(value, Items) else tuple)(map(_literal, value))
-    return value.value if isinstance(value, Static) else known(value)
+    if not (is_known(function) or has_compound([*arguments, *keywords.values()]) or given.dtype is not None):
+        return None
+    if (out := keywords.get("out", NONE)) != NONE:
+        rest = {name: value for name, value in keywords.items() if name != "out"}
+        result = call(cx, site, function, spelling, arguments, rest)
+        if result is None:
+            result = _Call(cx, site, function, spelling, arguments, rest).on_reals(function, *arguments)
+        records.store(cx, site, out, result)
+        return out
+    is_on_records = isinstance(given.first, Structured) or (given.dtype is not None and given.dtype.names)
+    rule = (_ON_RECORDS if is_on_records else _ON_COMPLEX).get(function)
+    if rule is None and scalars.find(function) and not (keywords or is_on_records):
+        return complexes.apply(cx, site, function, *arguments)
+    if rule is None or given.named.get("out", NONE) != NONE:
+        raise given.refusal()
+    return rule(given)
 
 
 @dataclass(frozen=True)
@@ -121,19 +105,35 @@ class _Call:
     keywords: Mapping[str, Value]
 
     @property
-    def bound(self) -> inspect.BoundArguments | None:
-        """For a function of arrays. The first two arguments are the context and the site."""
-        handler = table.find(self.function)
-        return handler and quietly(
-            lambda: inspect.signature(handler).bind(self.cx, self.site, *self.arguments, **self.keywords)
-        )
+    def first(self) -> Value:
+        return self.arguments[0] if self.arguments else NONE
 
     @property
+    def only(self) -> Value:
+        if len(self.arguments) != 1 or self.keywords:
+            raise self.refusal()
+        return self.first
+
+    def _bind(self) -> inspect.BoundArguments | None:
+        """To the function's handler for real arrays."""
+        handler = table.find(self.function)
+        bind = handler and functools.partial(inspect.signature(handler).bind, **self.keywords)
+        return quietly(bind, self.cx, self.site, *self.arguments) if bind else None
+
+    @functools.cached_property
+    def named(self) -> dict[str, Value]:
+        """The arguments by NumPy's names. Empty unless a handler takes them."""
+        bound = self._bind()
+        return dict(list(bound.arguments.items())[2:]) if bound else {}
+
+    @functools.cached_property
     def dtype(self) -> np.dtype[Any] | None:
         """The one that is asked for, if it is complex or structured."""
-        given = self.bound and self.bound.arguments.get("dtype")
-        dtype: np.dtype[Any] | None = quietly(np.dtype, _literal(given)) if given else None
+        dtype: np.dtype[Any] | None = quietly(np.dtype, _literal(self.named.get("dtype", NONE)))
         return dtype if dtype is not None and (dtype.names or kind_of_parts(dtype.type)) else None
+
+    def part(self, value: Value, number: int) -> Value:
+        return complexes.part_of(self.cx, self.site, value, number)
 
     def refusal(self) -> Refusal:
         is_complex = not any(isinstance(one, Structured) for one in self.arguments)
@@ -142,158 +142,198 @@ class _Call:
             f"`{self.spelling}` with these arguments is not supported for {what}", f"give it {hint}"
         )
 
-    def real(self, function: Any, *arguments: Value) -> Value:
-        handler = table.find(function)
-        assert handler is not None
+    def on_reals(self, function: Any, *arguments: Value) -> Value:
+        """A call with the same keywords."""
+        if (handler := table.find(function)) is None:
+            raise self.refusal()
         return table.call(self.cx, self.site, handler, self.spelling, arguments, self.keywords)
 
-    def real_with(self, changes: Mapping[str, Value]) -> Value:
-        bound, handler = self.bound, table.find(self.function)
-        assert bound is not None and handler is not None
+    def changed(self, changes: Mapping[str, Value]) -> Value:
+        """The same call, with real values for some of its arguments."""
+        bound, handler = self._bind(), table.find(self.function)
+        if bound is None or handler is None:
+            raise self.refusal()
         bound.arguments.update(changes)
         return handler(*bound.args, **bound.kwargs)
 
-    def translate(self) -> Value:
-        cx, site, function = self.cx, self.site, self.function
-        first, *rest = self.arguments or (NONE,)
-        if (out := self.keywords.get("out")) is not None:
-            result = replace(
-                self, keywords={k: v for k, v in self.keywords.items() if k != "out"}
-            ).translate()
-            records.store(cx, site, out, result)
-            return out
-        if isinstance(first, Structured) or (self.dtype is not None and self.dtype.names):
-            return self._of_records(first)
-        if function in (np.real, np.imag) and not rest:
-            return access.attribute(cx, site, first, function.__name__) or self._refuse()
-        if function is np.conjugate and not isinstance(first, Complex) and not rest:
-            return self.real(np.positive, first)
-        if function is np.iscomplexobj and not rest:
-            discard(cx, site, first)
-            return boolean(
-                any(isinstance(one, Complex) for one in (first if isinstance(first, tuple) else [first]))
-            )
-        if function is cmath.polar and not rest:
-            z = scalars.apply(cx, site, complex, settle(cx, site, first))
-            return scalars.apply(cx, site, abs, z), scalars.apply(cx, site, cmath.phase, z)
-        if scalars.find(function) and not self.keywords:
-            return complexes.apply(cx, site, function, *self.arguments)
-        if function in _OF_SHAPE and pairs.is_complex_array(first) and not rest:
-            return self._of_shape(first)
-        if self.bound is None:
-            raise self.refusal()
-        return self._of_arrays(first, rest)
 
-    def _refuse(self) -> Value:
-        raise self.refusal()
+def _literal(value: Value) -> Any:
+    if isinstance(value, tuple):
+        return (list if isinstance(value, Items) else tuple)(map(_literal, value))
+    return value.value if isinstance(value, Static) else known(value)
 
-    def _of_shape(self, array: Value) -> Value:
-        fact = access.attribute(
-            self.cx, self.site, array, "shape" if self.function is len else self.function.__name__
+
+def _attribute(name: str, call: _Call) -> Value:
+    if (found := access.attribute(call.cx, call.site, call.only, name)) is None:
+        raise call.refusal()
+    return found
+
+
+def _length(call: _Call) -> Value:
+    shape = _attribute("shape", call)
+    if not (isinstance(shape, tuple) and shape):
+        raise call.refusal()
+    return shape[0]
+
+
+def _conjugate(call: _Call) -> Value:
+    if not has_compound([call.only]):
+        return call.on_reals(np.positive, call.only)
+    return complexes.apply(call.cx, call.site, np.conjugate, call.only)
+
+
+def _is_complex(call: _Call) -> Value:
+    discard(call.cx, call.site, call.only)
+    return boolean(has_compound([call.only]))
+
+
+def _polar(call: _Call) -> Value:
+    apply = functools.partial(scalars.apply, call.cx, call.site)
+    z = apply(complex, settle(call.cx, call.site, call.only))
+    return apply(abs, z), apply(cmath.phase, z)
+
+
+def _store(call: _Call) -> Value:
+    if len(call.named) != 2:
+        raise call.refusal()
+    records.store(call.cx, call.site, *call.named.values())
+    return NONE
+
+
+def _add_at(call: _Call) -> Value:
+    if not (len(call.arguments) == 3 and pairs.is_complex_array(call.first)):
+        raise call.refusal()
+    key = settle(call.cx, call.site, call.arguments[1])
+    change = complexes.snapshot(call.cx, call.site, call.arguments[2])
+    for number in range(2):
+        call.on_reals(call.function, call.part(call.first, number), key, call.part(change, number))
+    return NONE
+
+
+def _of_real_type(call: _Call) -> dict[str, Value]:
+    """The arguments that make a result of the parts' type: a dtype, or the model of `zeros_like`."""
+    is_like = call.function.__name__.endswith("_like") and "a" in call.named
+    changes = {"a": call.part(call.named["a"], 0)} if is_like else {}
+    if call.dtype is not None:
+        changes["dtype"] = Static(np.empty(0, call.dtype).real.dtype)
+    return changes
+
+
+def _asks_for_reals(call: _Call) -> bool:
+    return call.dtype is None and call.named.get("dtype", NONE) != NONE
+
+
+def _real_valued(call: _Call) -> Value:
+    real = call.changed(_of_real_type(call))
+    if _asks_for_reals(call):
+        return real
+    is_empty = call.function in (np.empty, np.empty_like)
+    return Complex(real, call.changed(_of_real_type(call)) if is_empty else call.part(real, 1))
+
+
+def _linear(names: Sequence[str], call: _Call) -> Value:
+    """For a function that acts on each part of these arguments, or else of its first, by itself."""
+    if _asks_for_reals(call):
+        raise Refusal("this would drop the imaginary parts", "take .real or abs() first")
+    data = {name: call.named[name] for name in names or list(call.named)[:1] if name in call.named}
+    if call.function.__name__ not in ("sum", "mean"):  # which read each element once
+        data = {name: pairs.in_memory(call.cx, call.site, value) for name, value in data.items()}
+    return complexes.by_parts(
+        lambda number: call.changed(
+            _of_real_type(call) | {name: call.part(one, number) for name, one in data.items()}
         )
-        if fact is None or (self.function is len and not fact):
-            raise self.refusal()
-        return fact[0] if self.function is len and isinstance(fact, tuple) else fact
+    )
 
-    def _of_arrays(self, first: Value, rest: Sequence[Value]) -> Value:
-        cx, site, function = self.cx, self.site, self.function
-        if function in (np.ndarray.fill, np.copyto) and len(rest) == 1:
-            records.store(cx, site, first, rest[0])
-            return NONE
-        if function in (np.add.at, np.subtract.at) and isinstance(first, Complex) and len(rest) == 2:
-            key, change = settle(cx, site, rest[0]), complexes.snapshot(cx, site, rest[1])
-            for number, part in enumerate((first.real, first.imag)):
-                self.real(function, part, key, complexes.part_of(cx, site, change, number))
-            return NONE
-        if function in _REAL_FILLED:
-            return self._filled(first)
-        if function in _LINEAR or function in _LINEAR_IN:
-            return self._linear()
-        if function in _PRODUCTS:
-            first = (
-                complexes.apply(cx, site, np.conjugate, first)
-                if function is np.vdot and isinstance(first, Complex)
-                else first
-            )
-            return complexes.product(cx, site, lambda *parts: self.real(function, *parts), [first, *rest])
-        if function in _OF_TRUTH:
-            return self.real(function, complexes.apply(cx, site, np.not_equal, first, integer(0)), *rest)
-        if function is np.linalg.norm:
-            return self.real(function, complexes.apply(cx, site, np.absolute, first), *rest)
-        if function in _SPREADS:
-            array = pairs.in_memory(cx, site, first)
-            parts = (
-                self.real(np.var, complexes.part_of(cx, site, array, number), *rest) for number in range(2)
-            )
-            variance = elementwise.operate(cx, site, Op.ADD, *parts)
-            return elementwise.apply(cx, site, np.sqrt, variance) if function.__name__ == "std" else variance
-        raise self.refusal()
 
-    def _real_dtype(self) -> dict[str, Value]:
-        """The argument that asks for the type of the parts, if one asks for a type."""
-        assert self.bound is not None
-        if self.dtype is not None:
-            return {"dtype": Static(np.empty(0, self.dtype).real.dtype)}
-        if self.bound.arguments.get("dtype", NONE) != NONE:
-            raise Refusal("this would drop the imaginary parts", "take .real or abs() first")
-        return {}
+def _converted(call: _Call) -> Value:
+    """A real array is always copied, where its real part alone would not be."""
+    if has_compound(call.arguments[:1]) or "dtype" not in call.named:
+        return _linear((), call)
+    return _linear(
+        (), _Call(call.cx, call.site, np.array, call.spelling, [call.first, call.named["dtype"]], {})
+    )
 
-    def _model(self) -> dict[str, Value]:
-        """For `zeros_like` and its kin, which need only one part of their argument."""
-        assert self.bound is not None
-        model = self.bound.arguments.get("a") if self.function.__name__.endswith("_like") else None
-        return {"a": complexes.part_of(self.cx, self.site, model, 0)} if model else {}
 
-    def _filled(self, first: Value) -> Value:
-        assert self.bound is not None
-        if self.dtype is None and self.bound.arguments.get("dtype", NONE) != NONE:
-            return self.real_with(self._model())
-        changes = self._model() | self._real_dtype()
-        real = self.real_with(changes)
-        is_empty = self.function in (np.empty, np.empty_like)
-        return Complex(
-            real, self.real_with(changes) if is_empty else complexes.part_of(self.cx, self.site, real, 1)
-        )
+def _product(call: _Call) -> Value:
+    first, *rest = call.arguments or (NONE,)
+    if call.function is np.vdot and has_compound([first]):
+        first = complexes.apply(call.cx, call.site, np.conjugate, first)
+    return complexes.product(
+        call.cx, call.site, functools.partial(call.on_reals, call.function), [first, *rest]
+    )
 
-    def _linear(self) -> Value:
-        assert self.bound is not None
-        given = self.bound.arguments
-        names = [name for name in _LINEAR_IN.get(self.function, list(given)[2:3]) if name in given]
-        if self.function in (np.asarray, np.ndarray.astype) and not isinstance(given[names[0]], Complex):
-            return replace(
-                self,
-                function=np.array,
-                arguments=(given[names[0]], given["dtype"]) if "dtype" in given else self.arguments,
-                keywords={},
-            )._linear()
-        if self.function is sum and len(self.arguments) + len(self.keywords) > 1:
-            raise self.refusal()
-        if self.function.__name__ in ("sum", "mean") and not isinstance(given[names[0]], tuple):
-            data = {name: given[name] for name in names}
-        else:
-            data = {name: pairs.in_memory(self.cx, self.site, given[name]) for name in names}
-        fixed = self._model() | self._real_dtype()
-        return complexes.by_parts(
-            lambda number: self.real_with(
-                fixed | {name: complexes.part_of(self.cx, self.site, data[name], number) for name in names}
-            )
-        )
 
-    def _of_records(self, first: Value) -> Value:
-        cx, site, name = self.cx, self.site, getattr(self.function, "__name__", "")
-        is_alone = isinstance(first, Structured) and len(self.arguments) == 1 and not self.keywords
-        if is_alone and self.function in _OF_SHAPE:
-            return self._of_shape(first)
-        if isinstance(first, Structured) and is_alone and self.function in (np.copy, np.array):
-            return records.copied(cx, site, first)
-        if self.function in (np.empty, np.zeros) and self.dtype is not None:
-            made = records.allocate(
-                cx, site, self.dtype, options.shape_of(cx, site, self.keywords.get("shape", first))
-            )
-        elif isinstance(first, Structured) and is_alone and self.function in (np.empty_like, np.zeros_like):
-            made = records.allocate(cx, site, first.dtype, records.shape_of(first))
-        else:
-            raise self.refusal()
-        if name.startswith("zeros"):
-            records.store(cx, site, made, integer(0))
-        return made
+def _after(function: Callable[..., Any], extra: Sequence[Value], call: _Call) -> Value:
+    """For a function that needs only this real function of each element."""
+    reals = complexes.apply(call.cx, call.site, function, call.first, *extra)
+    return call.on_reals(call.function, reals, *call.arguments[1:])
+
+
+def _spread(call: _Call) -> Value:
+    array = pairs.in_memory(call.cx, call.site, call.first)
+    parts = (call.on_reals(np.var, call.part(array, number), *call.arguments[1:]) for number in range(2))
+    variance = elementwise.operate(call.cx, call.site, Op.ADD, *parts)
+    return (
+        elementwise.apply(call.cx, call.site, np.sqrt, variance)
+        if call.function.__name__ == "std"
+        else variance
+    )
+
+
+def _new_records(call: _Call) -> Value:
+    cx, site, model = call.cx, call.site, call.first
+    if call.function in (np.empty, np.zeros) and call.dtype is not None:
+        made = records.allocate(cx, site, call.dtype, options.shape_of(cx, site, call.named["shape"]))
+    elif call.function not in (np.empty, np.zeros) and isinstance(model, Structured) and call.only:
+        made = records.allocate(cx, site, model.dtype, records.shape_of(model))
+    else:
+        raise call.refusal()
+    if call.function not in (np.empty, np.empty_like):
+        records.store(cx, site, made, model if call.function in (np.copy, np.array) else integer(0))
+    return made
+
+
+_Rules = dict[Any, Callable[[_Call], Value]]
+
+
+def _rules(rule: Callable[[_Call], Value], names: str) -> _Rules:
+    """For NumPy's functions and methods of these names."""
+    owners = (np, np.ndarray)
+    return {getattr(owner, name): rule for name in names.split() for owner in owners if hasattr(owner, name)}
+
+
+_OF_SHAPES: _Rules = {
+    len: _length,
+    **{getattr(np, name): functools.partial(_attribute, name) for name in ("shape", "size", "ndim")},
+}
+_ON_RECORDS: _Rules = _OF_SHAPES | _rules(_new_records, "empty zeros empty_like zeros_like copy array")
+_ON_COMPLEX: _Rules = {
+    **_OF_SHAPES,
+    **_rules(_real_valued, "zeros ones empty zeros_like ones_like empty_like eye identity arange linspace"),
+    **_rules(
+        functools.partial(_linear, ()),
+        "sum mean cumsum trace diff gradient array ascontiguousarray copy transpose swapaxes flip flipud "
+        "fliplr expand_dims reshape ravel flatten roll repeat tile diag diagonal take tril triu "
+        "concatenate stack hstack vstack column_stack",
+    ),
+    sum: functools.partial(_linear, ()),
+    np.where: functools.partial(_linear, ("x", "y")),
+    np.pad: functools.partial(_linear, ("array", "constant_values")),
+    **_rules(functools.partial(_linear, ("fill_value",)), "full full_like"),
+    **_rules(_converted, "asarray astype"),
+    **_rules(_product, "matmul dot inner vdot outer einsum cross"),
+    np.multiply.outer: _product,
+    **_rules(
+        functools.partial(_after, np.not_equal, [integer(0)]), "any all count_nonzero nonzero flatnonzero"
+    ),
+    np.linalg.norm: functools.partial(_after, np.absolute, []),
+    **_rules(_spread, "var std"),
+    **_rules(_store, "fill copyto"),
+    np.add.at: _add_at,
+    np.subtract.at: _add_at,
+    np.real: functools.partial(_attribute, "real"),
+    np.imag: functools.partial(_attribute, "imag"),
+    np.conjugate: _conjugate,
+    np.iscomplexobj: _is_complex,
+    cmath.polar: _polar,
+}

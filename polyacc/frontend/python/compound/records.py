@@ -45,12 +45,6 @@ def allocate(cx: Context, site: Site, dtype: np.dtype[Any], shape: Shape) -> Str
     return records
 
 
-def copied(cx: Context, site: Site, records: Structured) -> Structured:
-    copy = allocate(cx, site, records.dtype, shape_of(records))
-    store(cx, site, copy, records)
-    return copy
-
-
 def _number_of_field(records: Structured, key: Value) -> int | None:
     names = records.dtype.names or ()
     if isinstance(key, Static) and isinstance(key.value, str):
