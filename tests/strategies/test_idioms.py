@@ -153,6 +153,19 @@ def test_argmin_in_other_spellings():
     assert fates(compiled, integers(9, 300)) == ["parallel reduction"]
 
 
+def test_an_integer_argmin_from_infinity_with_no_start_for_its_position(check):
+    def kernel(x):
+        best = math.inf
+        for i in range(len(x)):
+            if x[i] < best:
+                best, at = x[i], i
+        return at, best
+
+    large = integers(5, 90) + 2**60
+    compiled = check_calls(check, kernel, (integers(5, 90),), (large,), _tiny_tiles=True)
+    assert fates(compiled, large) == ["parallel reduction"]
+
+
 def test_the_closest_pair_beside_other_work(check):
     def kernel(p, gaps):
         least, most, first, second, last = math.inf, -1.0, -1, -1, -1

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pytest
 
 import polyacc
 from polyacc.ir import Allocate, walk
@@ -70,6 +71,23 @@ def test_an_array_whose_size_differs_from_row_to_row(check):
     starts = np.cumsum(integers(9, 41))
     args = (starts, floats(starts[-1]), np.zeros(40))
     assert fates(check(kernel, *args), *args)[0] == "parallel"
+
+
+def test_the_loops_of_a_helper_are_parallel_too(check, target):
+    def clip(row, limit):
+        for j in range(len(row)):
+            assert row[j] >= 0
+            while row[j] > limit:
+                row[j] /= 2
+
+    def kernel(a):
+        for i in range(len(a)):
+            clip(a[i], 1 / (i + 1))
+
+    compiled = check(kernel, floats(40, 33))
+    assert target == "cpu" or fates(compiled, floats(40, 33)) == ["parallel", "parallel", "serial"]
+    with pytest.raises(AssertionError, match=r"test_local_arrays\.py"):
+        compiled(floats(40, 33) - 0.01)
 
 
 def allocated(function, *args):

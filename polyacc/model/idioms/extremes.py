@@ -14,18 +14,22 @@ from dataclasses import dataclass, replace
 
 from polyacc.ir import (
     INDEX,
+    REDO_IN_ORDER,
     Apply,
     Array,
     Assign,
     Body,
     Cast,
+    Checked,
     Const,
     Expr,
+    Fault,
     If,
     Load,
     Names,
     Op,
     Select,
+    Stmt,
     Type,
     Update,
     Var,
@@ -100,7 +104,7 @@ def rewrite_extreme(nested: Nested, names: Names) -> Rewrite | None:
     which = f"{'last' if contest.last_wins else 'first'} {'least' if contest.least_wins else 'greatest'}"
     return Rewrite(
         {id(branch): update},
-        (Assign(rank, none),),
+        (*_flags_are_below(branch), Assign(rank, none)),
         (If(build.apply(Op.NE, rank, none), (winner, *again)),),
         "parallel reduction",
         f"it finds the {which} value at line {branch.position.line}, and that iteration then sets `{name}`",
@@ -112,7 +116,8 @@ def _taken(nested: Nested, branch: If) -> dict[Var | Load, Expr] | None:
     taken: dict[Var | Load, Expr] = {}
     kept = walk.written_by(branch.then)
     for stmt in branch.then:
-        if not isinstance(stmt, Assign) or walk.can_fault(*walk.inputs(stmt)):
+        is_plain = isinstance(stmt, Assign) or _raises_a_flag(stmt)
+        if not isinstance(stmt, Assign | Update) or not is_plain or walk.can_fault(*walk.inputs(stmt)):
             return None
         value = _after(stmt.value, taken)
         if kept & walk.storages(value) or nested.changing & walk.storages(*walk.operands(stmt.target)):
@@ -126,6 +131,23 @@ def _taken(nested: Nested, branch: If) -> dict[Var | Load, Expr] | None:
     return taken if len(next(uses)) == len(next(uses)) else None
 
 
+def _raises_a_flag(stmt: Stmt) -> bool:
+    """As the Python front end does to note that a variable is set, or which type it has."""
+    match stmt:
+        case Update(Var() as flag, Op.MAX, Const() as level):
+            return flag.type is level.type and flag.type.is_integer
+    return False
+
+
+def _flags_are_below(branch: If) -> Iterator[Stmt]:
+    """A flag that the test reads is taken to reach the very level to which it is raised."""
+    for stmt in branch.then:
+        if isinstance(stmt, Update) and stmt.target in walk.variables(branch.condition):
+            fault = Fault(REDO_IN_ORDER, "the best value starts with another type", stmt.position)
+            is_below = build.apply(Op.LE, stmt.target, stmt.value)
+            yield Assign(stmt.target, Checked(stmt.target, is_below, fault))
+
+
 def _may_be_same(a: Var | Load, b: Var | Load) -> bool:
     pairs = zip(walk.operands(a), walk.operands(b), strict=False)
     return walk.storage(a) == walk.storage(b) and not any(
@@ -134,9 +156,15 @@ def _may_be_same(a: Var | Load, b: Var | Load) -> bool:
 
 
 def _after(expr: Expr, taken: Mapping[Var | Load, Expr]) -> Expr:
-    return walk.rewrite(
-        expr, lambda node: taken.get(node, node) if isinstance(node, Var | Load) else build.fold(node)
-    )
+    def rule(node: Expr) -> Expr:
+        match node:
+            case Var() | Load():
+                return taken.get(node, node)
+            case Cast(Cast(value, Type.F64), type) if type is value.type and type.bits <= Type.I32.bits:
+                return value
+        return build.fold(node)
+
+    return walk.rewrite(expr, rule)
 
 
 def _contest(
@@ -156,7 +184,16 @@ def _contest(
     test = whole = build.all_of(filter(follows_the_best, conditions))
     if conditions[: len(entry)] != entry and walk.can_fault(branch.condition):
         raise _Unsuitable
-    has_sentinel = False
+    has_sentinel, opening = False, None
+    # From `best = math.inf`, integers are compared as floats until one has won.
+    if (
+        isinstance(test, Select)
+        and not isinstance(test.then, Const)
+        and not isinstance(test.otherwise, Const)
+    ):
+        if settled(test.condition) != build.TRUE:
+            raise _Unsuitable
+        test, opening = test.then, test.otherwise
     # In `at < 0 or key < best`, the first to take part wins whatever its key.
     if isinstance(test, Select) and test.then == build.TRUE and not _has_floats_or_loads(test.condition):
         holds = nested.scope.condition(settled(test.condition))
@@ -176,12 +213,23 @@ def _contest(
 
     if wins(0, 1) == wins(1, 0):
         raise _Unsuitable
+    if opening and not _opens_alike(opening, key, wins(0, 1), nested.changing - kept):
+        raise _Unsuitable
     with_nan = (wins(math.nan, 0), wins(0, math.nan), wins(math.nan, math.nan))
     known = {(False, False, False): False, (True, False, wins(0, 0)): True}
     nan_wins = known.get(with_nan)
     if has_sentinel and not nan_wins:
         nan_wins = None
     return _Contest(key, build.all_of(entry), whole, wins(0, 1), wins(0, 0), nan_wins)
+
+
+def _opens_alike(test: Expr, key: Expr, least_wins: bool, changing: Set[Var | Array]) -> bool:
+    """Whether the test for the first winner passes every integer key that is better than one it passes."""
+    new = build.cast(key, Type.F64)
+    others = [each for each in walk.operands(test) if each != new]
+    if key.type.is_float or len(others) != 1 or not isinstance(old := others[0], Var) or old in changing:
+        return False
+    return [_outcome(test, {new: value, old: 1}) for value in (0, 2)] == [least_wins, not least_wins]
 
 
 def _has_floats_or_loads(expr: Expr) -> bool:
