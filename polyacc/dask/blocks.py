@@ -12,7 +12,7 @@ import dask.array as da
 import numpy as np
 
 from polyacc.api import jit
-from polyacc.dask.plans import Axes, Form, Plan, Result, digest_of, plan
+from polyacc.dask.plans import Axes, Form, Plan, Result, plan
 from polyacc.dispatch import JitFunction
 
 
@@ -57,10 +57,10 @@ class _Task:
             arguments[name] = np.array(block, order="C", copy=name in chosen.written or None)
         for name, (number, excess) in chosen.lengths.items():
             arguments[name] = type(arguments[name])(windows[number].stop - windows[number].start + excess)
-        if digest_of(self.form.bind(self.function, arguments).function) != chosen.digest:
+        if not chosen.holds_for(self.form.bind(self.function, arguments)):
             raise RuntimeError(
-                f"{self.function.__name__} is not the function that map_blocks analysed: a global or helper "
-                "has changed since or differs on this worker, or a block has another type than its array"
+                f"{self.function.__name__} is not the function that map_blocks analysed: a global, attribute "
+                "or helper has changed since or differs on this worker, or a block is unlike its array"
             )
         args, kwargs = self.form.split(arguments)
         value = self.function(*args, **kwargs)

@@ -17,11 +17,12 @@ from polyacc.dask.halos import Window, windows
 from polyacc.dask.links import linked
 from polyacc.dask.reach import Dimension, Reach, reach
 from polyacc.dispatch import JitFunction
+from polyacc.dispatch.results import input_values
 from polyacc.errors import Diagnostic
 from polyacc.frontend.protocol import BoundCall
 from polyacc.frontend.python.kinds import dtype_of
 from polyacc.ir import Array, Function, Named, Var, source_name, walk
-from polyacc.ir.evaluate import evaluate
+from polyacc.ir.evaluate import Values, evaluate
 from polyacc.ir.printer import format_function
 from polyacc.model.context import OutOfBudget
 
@@ -78,9 +79,16 @@ class Plan:
     written: frozenset[str]
     #: Of the loop IR that all this holds for.
     digest: str
+    #: Its integers and extents that follow no window. Some may be attributes, or those of global arrays.
+    constants: Values
+
+    def holds_for(self, bound: BoundCall) -> bool:
+        return (
+            _digest(bound.function) == self.digest and self.constants.items() <= input_values(bound).items()
+        )
 
 
-def digest_of(function: Function) -> str:
+def _digest(function: Function) -> str:
     return hashlib.sha256(ascii(format_function(function)).encode()).hexdigest()
 
 
@@ -114,13 +122,11 @@ class _Call:
         self._function = function = bound.function
         self._arguments = arguments
         self._written = [array for array in function.arrays if array in walk.written_by(function.body)]
-        self._values = dict(bound.scalars)
+        self._values = input_values(bound)
         #: The IR's arrays for each array argument: one, or one for each field.
         self._parts: dict[str, list[Array]] = {}
         for array in (each for each in function.arrays if each not in function.outputs):
             shape = bound.arrays[array.name].shape
-            extents = zip(array.shape, shape, strict=True)
-            self._values |= {entry.name: extent for entry, extent in extents if isinstance(entry, Var)}
             given = arguments.get(name := array.name.partition(".")[0])
             if isinstance(given, da.Array | np.ndarray):
                 if shape[: given.ndim] == given.shape:
@@ -174,8 +180,16 @@ class _Call:
             tuple(results),
             isinstance(self._function.returns[0], tuple) or len(results) > 1,
             frozenset(written),
-            digest_of(self._function),
+            _digest(self._function),
+            self._constants(dimensions),
         )
+
+    def _constants(self, dimensions: Sequence[Dimension]) -> Values:
+        lengths = {each for dimension in dimensions for each in dimension.members}
+        names = {
+            each.name for each in self._function.inputs if not each.type.is_float and each not in lengths
+        }
+        return {name: value for name, value in self._values.items() if name in names}
 
     def _refusal(self, reason: str) -> NotSplittable:
         message = f"{self._function.name} cannot be applied to blocks: {reason}"

@@ -19,6 +19,16 @@ from polyacc.runtime.outcome import Raised
 from polyacc.runtime.views import bfloat16
 
 
+def input_values(bound: BoundCall) -> dict[str, int | float]:
+    """The scalars, and the extents of the arrays that are no outputs."""
+    function, values = bound.function, dict(bound.scalars)
+    for array in function.arrays:
+        if array not in function.outputs:
+            extents = zip(array.shape, bound.arrays[array.name].shape, strict=True)
+            values |= {entry.name: extent for entry, extent in extents if isinstance(entry, Var)}
+    return values
+
+
 def with_outputs(
     bound: BoundCall, allocate: Callable[[tuple[int, ...], np.dtype[Any]], Any] = np.empty
 ) -> BoundCall:
@@ -26,11 +36,7 @@ def with_outputs(
     function = bound.function
     if not function.outputs:
         return bound
-    arrays, values = dict(bound.arrays), dict(bound.scalars)
-    for array in function.arrays:
-        if array not in function.outputs:
-            extents = zip(array.shape, arrays[array.name].shape, strict=True)
-            values |= {entry.name: extent for entry, extent in extents if isinstance(entry, Var)}
+    arrays, values = dict(bound.arrays), input_values(bound)
     for array in function.outputs:
         shape = tuple(evaluate(extent, values) for extent in array.shape)
         arrays[array.name] = allocate(shape, _dtype(array.type))

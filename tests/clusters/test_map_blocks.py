@@ -224,6 +224,24 @@ def test_a_halo_is_not_used_for_a_function_that_has_changed(monkeypatch):
         lazy.compute(scheduler="sync")
 
 
+@pytest.mark.parametrize("change", [{"steps": 3}, {"weights": np.ones(5)}])
+def test_a_halo_is_not_used_once_an_attribute_has_changed(change):
+    class Filter:
+        steps, weights = 1, np.ones(3)
+
+    def smooth(by, a, b):
+        for _ in range(by.steps):
+            for i in range(len(a) - len(by.weights)):
+                for k in range(len(by.weights)):
+                    b[i] += by.weights[k] * a[i + k]
+
+    by = Filter()
+    lazy = map_blocks(smooth, by, da.ones(N, chunks=20), da.zeros(N, chunks=20))
+    vars(by).update(change)
+    with pytest.raises(RuntimeError, match="not the function that map_blocks analysed"):
+        lazy.compute(scheduler="sync")
+
+
 def test_bad_arguments():
     a = da.ones(N, chunks=20)
     with pytest.raises(ValueError, match="the sizes of the chunks of `a` are unknown"):
