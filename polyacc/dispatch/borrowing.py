@@ -54,6 +54,14 @@ class Lenders:
         converted = foreign.convert(array if isinstance(array, DeviceArray) else _wrap(array), self.library)
         return array if converted is None else converted
 
+    def originals_over(self, views: Sequence[View]) -> list[Any]:
+        """The caller's arrays in whose memory any of these lies."""
+        return [
+            self.originals[id(array)]
+            for _, array in arrays_in((*self.args, *self.kwargs.values()))
+            if any(np.may_share_memory(getattr(array, "geometry", array), view) for view in views)
+        ]
+
     @property
     def has_jax_arrays(self) -> bool:
         return any(foreign.library_of(array) == "jax" for array in self.originals.values())

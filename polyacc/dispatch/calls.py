@@ -21,6 +21,7 @@ from polyacc.runtime.cuda import Gpu
 from polyacc.runtime.placement import Placement, Usage, place, usage_of
 from polyacc.runtime.storage import Storage
 from polyacc.runtime.views import View, geometry_key
+from polyacc.settings import Settings
 
 if TYPE_CHECKING:
     from polyacc.dispatch.borrowing import Lenders
@@ -38,13 +39,15 @@ _Value = TypeVar("_Value")
 class Signature:
     """What is known of a function for one set of argument types."""
 
-    def __init__(self, function: Function, is_shared: bool) -> None:
+    def __init__(self, function: Function, settings: Settings) -> None:
         self.function = function
+        #: Under `strict` a fallback is an error, so it is no way to save a compile.
+        self.may_stop_compiling = not settings.strict
         self.usage = usage_of(function)
         self.has_loop = walk.has_loop(function.body)
         self.read = {item.name for item in walk.read_by(function.body)}
         self.work = work_of(function.body)
-        self.variants = shared_variants(function) if is_shared else Variants(function)
+        self.variants = shared_variants(function) if settings.is_copy else Variants(function)
         scalars = [item for item in function.parameters if isinstance(item, Var)]
         strides = walk.variables(*(stride for array in function.arrays for stride in array.strides))
         #: The scalars that a guard can read.
@@ -102,6 +105,11 @@ class Call:
     def same(self) -> Mapping[str, str]:
         return self.geometry.placement.same
 
+    def lent_and_written(self) -> list[Any]:
+        """The caller's own arrays that the function writes, if any is another library's."""
+        written = [self.views[name] for name in self.signature.usage.written]
+        return self.lenders.originals_over(written) if self.lenders else []
+
     def placement_on_host(self) -> Placement:
         if self.geometry.on_host is None:
             self.geometry.on_host = place(self.signature.usage, self.scalars, self.views, self.views)
@@ -111,15 +119,15 @@ class Call:
 class Signatures:
     """Those that one function of the user's has been called with."""
 
-    def __init__(self, are_shared: bool) -> None:
-        self._are_shared = are_shared
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         #: By the identity of the function, which the signature keeps alive.
         self._known: dict[int, Signature] = {}
 
     def examine(self, bound: BoundCall, options: Options) -> Call:
         function, scalars = bound.function, bound.scalars
         signature = self._known.get(id(function)) or _remember(
-            self._known, id(function), Signature(function, self._are_shared), MAX_SIGNATURES
+            self._known, id(function), Signature(function, self._settings), MAX_SIGNATURES
         )
         views, storages = _unwrap(bound.arrays, options)
         if storages:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from polyacc.codegen import Instrumentation
-from polyacc.compiled import Choice
+from polyacc.compiled import Variant
 from polyacc.dispatch import routing, targets
 from polyacc.dispatch.borrowing import borrow_arguments
 from polyacc.dispatch.calls import Call, Signatures, gpu_holding
@@ -29,6 +29,7 @@ from polyacc.options import Options, Target
 from polyacc.runtime import cuda
 from polyacc.runtime.arrays import DeviceArray, empty_on
 from polyacc.runtime.cuda import Gpu
+from polyacc.runtime.foreign import note_written
 from polyacc.runtime.outcome import Outcome
 from polyacc.runtime.placement import ReadOnlyError
 from polyacc.settings import Settings
@@ -38,7 +39,7 @@ class Dispatcher:
     def __init__(self, source: Source, settings: Settings) -> None:
         self.source = source
         self.settings = settings
-        self._signatures = Signatures(settings.is_copy)
+        self._signatures = Signatures(settings)
         self._shortcuts = Shortcuts()
         self._warned: set[str] = set()
         self._options: dict[tuple[Target, Gpu | None], Options] = {}
@@ -106,6 +107,8 @@ class Dispatcher:
     def run(self, call: Call, profile: Profile | None = None) -> Any:
         found: dict[str, int] = {}
         lenders = call.lenders
+        if lenders:
+            note_written(call.lent_and_written())
         while raised := (outcome := self._outcome(call, profile)).raised:
             if raised.fault.kind != WRONG_SIZE:
                 raise exception_for(raised)
@@ -165,15 +168,30 @@ class Dispatcher:
             return latest[1]
         if call.options.target == "cuda" and not call.gpu:
             cuda.open_device()
-        route = routing.choose(call, lambda build: build.load(instrumentation), self.settings.debug)
+        route = routing.choose(call, self.settings.debug, lambda build: build.load(instrumentation))
         if not route.reason:
-            self._warn_of_idle_pins(call, route.build.variant.choices)
+            self._warn_of_idle_pins(call, route.build.variant)
+        elif route.serial and call.signature.has_loop and self._passed_over(call):
+            route = replace(route, is_by_choice=True)
         call.geometry.latest = key, route
         return route
 
-    def _warn_of_idle_pins(self, call: Call, choices: Sequence[Choice]) -> None:
-        made = {choice.name: choice for choice in choices}
-        for name, value in self.settings.pins or ():
+    def _passed_over(self, call: Call) -> Variant | None:
+        """The GPU's parallel code, if there is any and `auto` preferred the CPU.
+
+        That preference must cause no warning. Asking starts CUDA, so it is done only where one is due.
+        """
+        if call.verdict is None or call.options.target == "cuda" or not cuda.find_device():
+            return None
+        on_gpu = self._signatures.examine(call.bound, self._usual_options("cuda", call.gpu))
+        route = routing.choose(on_gpu, self.settings.debug)
+        return None if route.reason else route.build.variant
+
+    def _warn_of_idle_pins(self, call: Call, variant: Variant) -> None:
+        pins, made = self.settings.pins or (), {choice.name: choice for choice in variant.choices}
+        if any(name not in made for name, _ in pins) and (other := self._passed_over(call)):
+            made = {choice.name: choice for choice in other.choices} | made
+        for name, value in pins:
             if name not in made:
                 self.warn(call, f"ignores the pin {name!r}: its choices are {', '.join(made) or 'none'}")
             elif value not in (allowed := made[name].candidates):
@@ -191,7 +209,7 @@ class Dispatcher:
     def _attempt(
         self, call: Call, route: Route, instrumentation: Instrumentation, profile: Profile | None
     ) -> Outcome:
-        if route.reason and call.signature.has_loop:
+        if route.reason and call.signature.has_loop and not route.is_by_choice:
             self.warn(call, f"runs in order on one CPU core: {route.reason}")
         elif call.storages and not call.options.ordered:
             self._warn_of_visits(call, route)

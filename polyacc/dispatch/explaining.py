@@ -11,7 +11,7 @@ from polyacc.explanation import Explanation, explain
 
 
 def explain_call(call: Call, debug: bool) -> Explanation:
-    route = routing.choose(call, lambda build: None, debug)
+    route = routing.choose(call, debug)
     draw = partial(pipeline.pictures, call.function, call.values, call.same)
     if route.serial:
         return explain(route.serial, call.values, None, call.verdict, partial(draw, call.options))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import math
@@ -86,7 +87,7 @@ class JitFunction(Generic[_Parameters, _Result]):
             raise ValueError(f"arch must be one of {', '.join(ARCHITECTURES)}, not {arch!r}")
         dispatcher = self._dispatcher
         call = dispatcher.prepare(self._bound + args, kwargs, "cuda", arch)
-        route = routing.choose(call, lambda build: None, debug=True)
+        route = routing.choose(call, debug=True)
         if route.reason:
             dispatcher.warn(call, f"has no GPU kernels: {route.reason}")
             return GpuCode(call.options.arch, "", "", route.serial or route.build.variant)
@@ -181,6 +182,13 @@ class JitFunction(Generic[_Parameters, _Result]):
         from polyacc.dispatch.pickling import reduced
 
         return (getattr, (*self._bound, self.__name__)) if self._bound else reduced(self)
+
+    def __copy__(self) -> Self:
+        """As of a plain function. A C function must not come apart from its file's variables."""
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> JitFunction:
+        return getattr(copy.deepcopy(self._bound[0], memo), self.__name__) if self._bound else self
 
     @functools.cached_property
     def _courier(self) -> Callable[[], object]:

@@ -114,6 +114,10 @@ class _Origins:
                 raise _Unfit
             yield name, at
 
+    def written_loans(self) -> tuple[int, ...]:
+        written = {id(array) for array in self._call.lent_and_written()}
+        return tuple(at for at, thing in enumerate(self._things) if id(thing) in written)
+
     def _place(self, name: str) -> int | None:
         return self._places.get(name, self._places.get(name.partition(".")[0]))
 
@@ -148,6 +152,7 @@ def _shortcut(call: Call, route: Route, origins: _Origins) -> Shortcut:
         pairs=origins.pairs,
         outputs=tuple((name, _maker(array)) for name, array in origins.outputs.items()),
         returned=tuple(returned.items()),
+        written=origins.written_loans(),
         lenders=Lenders((), {}, {}, call.lenders.library) if call.lenders and origins.outputs else None,
         returns_nothing=call.function.returns == (None,),
     )

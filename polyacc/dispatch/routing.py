@@ -31,13 +31,15 @@ class Route:
     reason: str | None = None
     #: The variant for the target, if it was compiled and found to have nothing to run in parallel.
     serial: Variant | None = None
+    #: Set where a GPU would run it in parallel, and `auto` preferred the CPU all the same.
+    is_by_choice: bool = False
 
     def values(self, call: Call) -> Values:
         return {**call.scalars, **self.placement.values}
 
 
-def choose(call: Call, finish: Callable[[Build], object], debug: bool) -> Route:
-    """`finish` takes parallel code as far towards running as the caller needs.
+def choose(call: Call, debug: bool, finish: Callable[[Build], object] | None = None) -> Route:
+    """`finish` takes parallel code further towards running, if the caller needs that.
 
     Ordered code covers for a failure of the compiler, there or before, unless `debug` is set.
     """
@@ -57,7 +59,8 @@ def choose(call: Call, finish: Callable[[Build], object], debug: bool) -> Route:
             return in_order(call, reason, is_general=True)
         build = call.signature.variants.select(call.values, call.same, options)
         if build.variant.serial_reason is None:
-            finish(build)
+            if finish:
+                finish(build)
             return _route(call, build, geometry.placement)
     except (CompileError, CudaError, MemoryError):
         raise
@@ -86,7 +89,8 @@ def _needs_one_compile_too_many(
 ) -> bool:
     signature = call.signature
     return (
-        signature.variants.misses_after(MAX_RECOMPILES, values, same, options)
+        signature.may_stop_compiling
+        and signature.variants.misses_after(MAX_RECOMPILES, values, same, options)
         and signature.work.count(values).operations < _OPERATIONS_WORTH_A_COMPILE
     )
 

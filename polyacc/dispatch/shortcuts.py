@@ -19,7 +19,7 @@ from polyacc.ir.evaluate import evaluate
 from polyacc.runtime.arrays import element_address
 from polyacc.runtime.cuda import Gpu
 from polyacc.runtime.executable import Executable
-from polyacc.runtime.foreign import Loan
+from polyacc.runtime.foreign import Loan, note_written
 from polyacc.runtime.outcome import Raised
 from polyacc.runtime.packing import Template
 
@@ -68,6 +68,8 @@ class Shortcut:
     outputs: tuple[tuple[str, Callable[[], Any]], ...]
     #: The name and the place of each other array that the call may return.
     returned: tuple[tuple[str, int], ...]
+    #: The places of the other libraries' arrays that the call writes.
+    written: tuple[int, ...]
     lenders: Lenders | None
     returns_nothing: bool
 
@@ -82,6 +84,8 @@ class Shortcut:
         fields = self._fields_for(values)
         if fields is None:
             return MISSED
+        if self.written:
+            note_written([arguments[at] for at in self.written])
         made = {}
         for name, make in self.outputs:
             array = made[name] = make()

@@ -56,7 +56,7 @@ def _weigh(call: Call, on_gpu: Callable[[], Call], debug: bool) -> Verdict:
     if sum(call.views[name].nbytes for name in call.signature.usage.touched) > gpu.total_bytes:
         return replace(verdict, reason="the arrays do not fit in the GPU's memory", gpu_s=None)
     candidate = on_gpu()
-    route = routing.choose(candidate, lambda build: None, debug)
+    route = routing.choose(candidate, debug)
     if route.reason:
         return replace(verdict, reason="it has no GPU kernels", gpu_s=None)
     host = work_of(route.build.variant.program.host).count(candidate.values)

@@ -71,7 +71,7 @@ def tune(
     settings, name = replace(dispatcher.settings, target=call.options.target), dispatcher.source.name
     if settings.pins is not None:
         raise ValueError(f"{name} has pinned choices, which take the place of tuning")
-    if reason := routing.choose(replace(call, options=replace(call.options, pins=())), _nothing, True).reason:
+    if reason := routing.choose(replace(call, options=replace(call.options, pins=())), debug=True).reason:
         raise ValueError(f"{name} has nothing to tune, since it runs in order: {reason}")
 
     def attempt(pins: Pins, want: dict[str, Any] | None) -> tuple[Attempt, dict[str, Any]]:
@@ -83,7 +83,7 @@ def tune(
 
         def run(*args: Any, **kwargs: Any) -> Any:
             prepared = candidate.prepare((*bound, *args), kwargs)
-            choices[:] = routing.choose(prepared, _nothing, debug=True).build.variant.choices
+            choices[:] = routing.choose(prepared, debug=True).build.variant.choices
             profiles.append(Profile(name))
             return candidate.run(prepared, profiles[-1])
 
@@ -114,10 +114,6 @@ def tune(
     return Tuning(
         name, record.device_name(call.options), call.options.target == "sim", best, tuple(attempts), path
     )
-
-
-def _nothing(build: object) -> None:
-    pass
 
 
 def _wants_another(profiles: list[Profile]) -> bool:

@@ -10,7 +10,7 @@ import importlib
 import math
 import operator
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,6 +93,15 @@ def borrow(array: Any) -> Loan:
     """Raises BufferError with the reason, or whatever the array's library raises."""
     cls: Any = type(array)
     return _READERS.get(_library_defining(cls), _from_any)(array)
+
+
+def note_written(arrays: Iterable[Any]) -> None:
+    """Tells autograd of the tensors among them, so that it refuses a gradient from their old values."""
+    for array in arrays:
+        if library_of(array) == "torch" and not array.is_inference():
+            graph = sys.modules["torch"].autograd.graph
+            if hasattr(graph, "increment_version"):  # since torch 2.1
+                graph.increment_version(array)
 
 
 def require_sound(loan: Loan) -> None:

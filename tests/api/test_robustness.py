@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import itertools
 import os
 import signal
 import sys
@@ -14,8 +15,8 @@ import pytest
 
 import polyacc
 from polyacc.codegen import llvm
-from polyacc.dispatch import calls, routing, variants
-from polyacc.runtime import native
+from polyacc.dispatch import calls, routing, shortcuts, variants
+from polyacc.runtime import native, views
 from tests.api.kernels import add_rows, scale
 
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
@@ -83,18 +84,22 @@ def test_ctrl_c_ends_a_run_that_would_take_days(target):
     assert function.verify(2, a, b)
 
 
-def test_memory_stays_flat_over_100_000_calls():
+def test_memory_stays_flat_while_sizes_and_numbers_change(monkeypatch):
+    monkeypatch.setattr(calls, "MAX_GEOMETRIES", 8)
+    monkeypatch.setattr(shortcuts, "MAX_KEYS", 8)
     function, x, out = polyacc.jit(scale, target="cpu"), np.ones(2000), np.zeros(2000)
 
-    def blocks_after(count):
-        for call in range(count):
-            size = 64 + call // 50 % 1900
-            function(float(call), x[:size], out[:size])
+    def blocks_after(sizes):
+        for size, call in itertools.product(sizes, range(10)):
+            function(float(size + call), x[:size], out[:size])
+        # These two are bounded, but would take thousands of sizes to fill.
+        views.reach.cache_clear()
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         gc.collect()
         return sys.getallocatedblocks()
 
-    settled = blocks_after(55_000)
-    assert blocks_after(100_000) - settled < 1000
+    settled = blocks_after(range(100, 164))
+    assert blocks_after(range(200, 504)) - settled < 150
 
 
 @pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc's counters")
@@ -136,6 +141,11 @@ def test_calls_that_keep_failing_the_guards_share_general_code(monkeypatch, comp
 
     monkeypatch.setattr(routing, "_OPERATIONS_WORTH_A_COMPILE", 10)
     assert function.profile(a[1:].T, a[1:].T.copy()).fallback is None
+
+
+def test_strict_code_goes_on_compiling(monkeypatch):
+    monkeypatch.setattr(routing, "MAX_RECOMPILES", 0)
+    assert polyacc.jit(scale, target="cpu", strict=True).profile(2.0, np.ones(8), np.ones(8)).fallback is None
 
 
 def test_code_that_is_dropped_from_a_full_cache_is_made_again(monkeypatch, compiles):

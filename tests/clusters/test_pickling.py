@@ -58,7 +58,8 @@ def test_a_copy_of_c_needs_no_file_and_has_variables_of_its_own(tmp_path):
     loaded = polyacc.load(path, {"K": 10}, _ordered=True)
     loaded.total = 4
     path.unlink()
-    file, function = pickle.loads(pickle.dumps(loaded)), copy.deepcopy(loaded.count)
+    assert copy.deepcopy(loaded.count) is copy.copy(loaded.count) is loaded.count
+    file, function = (pickle.loads(pickle.dumps(each)) for each in (loaded, loaded.count))
     assert (file.count(1), function(2), file.total, loaded.total) == (50, 60, 5, 4)
 
 

@@ -94,3 +94,18 @@ def test_without_a_gpu_heavy_work_runs_on_the_cpu(monkeypatch):
     monkeypatch.setattr(cuda, "find_device", lambda: None)
     found = verdict(iterate, np.zeros(4096), 1000)
     assert (found.target, found.reason, found.gpu_s) == ("cpu", "there is no usable GPU", None)
+
+
+def test_picking_the_cpu_causes_no_warning_that_the_gpu_would_not(stand_in):
+    x, y = np.ones(100), np.zeros(100)
+    assert polyacc.jit(double, strict=True, pin={"block": 128}).profile(x, y).target == "cpu"
+    with pytest.raises(polyacc.PerformanceWarning, match="ignores the pin 'blok': its choices are block"):
+        polyacc.jit(double, strict=True, pin={"blok": 128})(x, y)
+
+    def running_total(x):
+        for i in range(1, len(x)):
+            x[i] += x[i - 1]
+
+    x = np.ones(100_000)
+    assert polyacc.jit(running_total, strict=True).profile(x).target == "cpu"
+    assert x[-1] == len(x)

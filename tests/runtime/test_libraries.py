@@ -73,6 +73,23 @@ def test_a_tensor_that_is_more_than_its_memory_is_refused(device):
             function(tensor)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_autograd_learns_which_tensors_were_written(device):
+    torch, function = torch_for(device), polyacc.jit(scale)
+    weights = torch.ones(8, device=device, requires_grad=True)
+    for _ in range(CALLS):
+        x, out = torch.ones(8, device=device), torch.ones(8, device=device)
+        from_x, from_out = (weights * x).sum(), (weights * out).sum()
+        function(2.0, x, out)
+        from_x.backward()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            from_out.backward()
+    with torch.inference_mode():
+        unversioned = torch.zeros(8, device=device)
+    function(2.0, x, unversioned)
+    assert (unversioned == 2).all()
+
+
 @needs_gpu
 def test_a_call_is_ordered_with_torchs_stream():
     torch, function = torch_for("cuda"), polyacc.jit(scale)
