@@ -26,6 +26,7 @@ from polyacc.model.region import format_region
 from polyacc.model.scope import Scope
 from polyacc.model.temporaries import remove_temporaries
 from polyacc.normalize import Loops, expose_indices, expose_scalars
+from polyacc.normalize.invariants import hoist_invariants
 from polyacc.normalize.layouts import specialize_layouts
 from polyacc.normalize.short_loops import with_short_loops_fixed
 from polyacc.normalize.witness import Witness
@@ -105,7 +106,8 @@ def _without_checks(function: Function, same: Mapping[str, str], scope: Scope) -
 
 
 def _without_temporaries(loops: Loops, scope: Scope) -> Loops:
-    body = outside_time_loops(with_steady_sizes(remove_temporaries(loops.function.body, scope), scope))
+    body = remove_temporaries(hoist_invariants(loops.function.body, scope.witness), scope)
+    body = outside_time_loops(with_steady_sizes(body, scope))
     return replace(loops, function=replace(loops.function, body=body))
 
 

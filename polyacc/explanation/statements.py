@@ -75,7 +75,7 @@ def source_statements(source: Function, scheduled: Iterable[StatementReport]) ->
     visit(source.body, 0, 0)
     for stmt, depth, readers in reversed(list(temporaries(source))):
         keys = (_key(reader.position, at) for reader, at in readers)
-        spread = min((dims.get(key, folded[key]) for key in keys), default=0)
+        spread = min((dims.get(key, folded[key]) for key in keys), default=depth)
         folded[_key(stmt.position, depth)] = min(spread, depth)
     return tuple(
         StatementReport(position, key[2], dims.get(key, folded[key]))

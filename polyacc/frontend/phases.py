@@ -38,6 +38,7 @@ from polyacc.ir import (
 
 _MOST_STATES = 64
 _LONGEST_PERIOD = 6
+_MOST_PEELED = 2
 #: Each loop around a swap multiplies the visits to the statements in it.
 _MOST_VISITS = 20_000
 
@@ -183,15 +184,16 @@ class _Specialiser:
             versions.append(version)
         return None
 
-    def _peeled(self, loop: For, states: _States) -> Body | None:
-        """The first iteration apart, if the tags go round a cycle, or stay as they are, only after it."""
+    def _peeled(self, loop: For, states: _States, most: int = _MOST_PEELED) -> Body | None:
+        """The first iterations apart, if the tags go round a cycle, or stay as they are, only after them."""
         tags = [tag for tag in self._read_first(loop.body) if tag in walk.written_by(loop.body)]
-        if not tags or len(self._groups(states, tags)) > 1 or loop.step != build.const(1):
+        if not (most and tags) or len(self._groups(states, tags)) > 1 or loop.step != build.const(1):
             return None
         first, states = self.body(loop.body, states)
         start, stop = (self._names.variable(name) for name in ("start", "stop"))
         second = build.add(start, 1)
-        rest = self._by_phase(replace(loop, start=second, stop=stop), states)
+        later = replace(loop, start=second, stop=stop)
+        rest = self._by_phase(later, states) or self._peeled(later, states, most - 1)
         if rest is None:
             return None
         counter = self._names.variable(loop.counter.name)

@@ -19,6 +19,8 @@ from polyacc.schedule.tree import Node, Parallel, Sequential, Serial, Steps, is_
 
 #: Fusing more statements saves little, and each attempt costs more than the last.
 _MOST_FUSED = 16
+#: For more statements isl may take minutes to look for a better outer loop than one that serves.
+_MOST_RESCHEDULED = 8
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,8 @@ class Planner:
                     isinstance(best, Serial) or loops_in_order(candidate) < loops_in_order(best)
                 ):
                     best = candidate
-                if loops_in_order(best) == 1:
+                is_large = len(group.statements) > _MOST_RESCHEDULED
+                if loops_in_order(best) == 1 or (is_large and not isinstance(best, Serial)):
                     break
         return (
             (self.tile_wavefront(best) or best)

@@ -60,15 +60,21 @@ def test_a_formula_is_not_moved_past_a_write_to_its_operand():
     assert all(each["parallel_dims"] == each["depth"] for each in report["statements"])
 
 
+@pytest.mark.filterwarnings("ignore::polyacc.PerformanceWarning")
 def test_sliced_time_loops_get_time_tiles():
     source = """
-        def kernel(u, steps):
+        def kernel(u, dt, dx, steps):
             for _ in range(steps):
                 u = u + 0.1
-                u[1:-1] += 0.2 * (u[2:] + u[:-2])
+                u[1:-1] += dt / dx**2 * (u[2:] + u[:-2])
             return u
     """
-    assert "time stencil" in strategies(compiled(source, *arrays(300), 7)[1])
+    function, report = compiled(source, *arrays(300), 0.1, 0.7, 7)
+    assert "time stencil" in strategies(report)
+    # The quotient is worked out before the loop, but only if there is a step.
+    function.verify(*arrays(300), 0.1, 0.0, 0)
+    with pytest.raises(ZeroDivisionError):
+        function(*arrays(300), 0.1, 0.0, 7)
 
 
 def test_a_product_is_a_contraction_with_its_epilogue():

@@ -123,7 +123,7 @@ class _Outputs:
                 size = sized[extent] = self._names.variable(f"size of {array.name}")
                 self.sizes.append(size)
                 fault = Fault(WRONG_SIZE, size.name, stmt.position)
-                excess = Subscript(build.sub(extent, size), build.const(1), False, fault)
+                excess = Subscript(build.sub(build.maximum(extent, 0), size), build.const(1), False, fault)
                 checks.append(Assign(self._names.variable("unused"), excess, position=stmt.position))
             shape.append(sized[extent])
         self.arrays[array] = build.dense_array(array.name, array.type, shape)

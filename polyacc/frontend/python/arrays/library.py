@@ -51,11 +51,11 @@ def _sinc(x: Any) -> Any:
 
 
 def _histogram(a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> Any:
-    values = np.ravel(a)
+    values = np.asarray(a).flatten()
     edges = _even_edges(values, bins, range) if np.ndim(bins) == 0 else np.asarray(bins)
     if np.any(edges[:-1] > edges[1:]) or (weights is not None and np.shape(weights) != np.shape(a)):
         raise ValueError("histogram() needs edges that rise, and a weight for each value")
-    terms = np.ones(len(values), np.int64) if weights is None else np.ravel(weights)
+    terms = np.ones(len(values), np.int64) if weights is None else np.asarray(weights).flatten()
     counts = np.zeros(len(edges) - 1, terms.dtype)
     for value, term in zip(values, terms):  # noqa: B905 (the shapes are equal)
         if len(counts) > 0 and edges[0] <= value <= edges[-1]:
@@ -114,7 +114,7 @@ def _precedes(x: Any, y: Any) -> Any:
 
 def _median(a: Any) -> Any:
     """Of all elements."""
-    ordered = _sort(np.ravel(a))
+    ordered = _sort(np.asarray(a).flatten())
     count = len(ordered)
     if count > 0 and np.isnan(ordered[-1]):
         return ordered[-1:].mean()
