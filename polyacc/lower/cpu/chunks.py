@@ -12,7 +12,7 @@ from polyacc.lower.launch import Design, HostCode, Launcher, unfold
 from polyacc.lower.site import Site
 from polyacc.lower.totals import Totals
 from polyacc.model.context import between, eliminate, symbol
-from polyacc.schedule.cpu.bins import BIN_COST
+from polyacc.schedule.cpu.bins import BIN_COST, MOST_BINS
 from polyacc.schedule.cpu.nest import Nest
 from polyacc.schedule.group import Group
 from polyacc.schedule.tree import Chunks, Parallel
@@ -51,10 +51,12 @@ def lower_chunks(node: Parallel, mapping: Chunks, site: Site, launcher: Launcher
 
 def _tasks(group: Group, nest: Nest, bins: Expr, site: Site, launcher: Launcher) -> Expr:
     """As many as the work of this launch pays for."""
-    for_bins = 0 if launcher.options.tiny_tiles else build.mul(bins, _BINS_AMORTISED * BIN_COST)
-    least = build.add(least_work(group, nest, launcher.options), for_bins)
-    most = group.region.scope.witness.choose("chunks", _MOST_CHUNKS, (4, 16, 64))
-    return build.minimum(build.maximum(build.apply(Op.TRUNC_DIV, work(group, site), least), 1), most)
+    least: Expr = build.const(least_work(group, nest, launcher.options))
+    most: Expr = build.const(group.region.scope.witness.choose("chunks", _MOST_CHUNKS, (4, 16, 64)))
+    if bins != build.const(0) and not launcher.options.tiny_tiles:
+        least = build.add(least, build.mul(bins, _BINS_AMORTISED * BIN_COST))
+        most = build.minimum(most, build.apply(Op.TRUNC_DIV, MOST_BINS, bins))
+    return build.maximum(build.minimum(build.apply(Op.TRUNC_DIV, work(group, site), least), most), 1)
 
 
 def _cuts(

@@ -16,6 +16,8 @@ from polyacc.schedule.group import Group, on_instances
 BIN_COST = 16
 #: So few bins cost little whatever the work.
 _FEW_BINS = 1 << 14
+#: Of all the tasks of a launch together.
+MOST_BINS = 1 << 25
 
 
 def affords_bins(band: Band) -> bool:
@@ -26,7 +28,7 @@ def affords_bins(band: Band) -> bool:
         return not references
     counts = [_most_bins(group, reference) for reference in references]
     affordable = build.maximum(build.apply(Op.TRUNC_DIV, most_work(group), BIN_COST), _FEW_BINS)
-    are_few = build.apply(Op.LE, build.add(*counts), affordable)
+    are_few = build.apply(Op.LE, build.add(*counts), build.minimum(affordable, MOST_BINS // 2))
     reason = f"a copy of `{source_name(references[0].storage.name)}` for each task is small beside the work"
     return witness.is_static(are_few) and witness.assume(are_few, reason)
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from polyacc.ir import Expr, Op, build, walk
+from polyacc.ir import Expr, Load, Op, Var, build, walk
 from polyacc.model.statements import Statement
 from polyacc.options import Options
 from polyacc.schedule.bands import Band
@@ -13,12 +13,12 @@ from polyacc.schedule.cpu import costs
 from polyacc.schedule.cpu.bins import affords_bins
 from polyacc.schedule.cpu.nest import Loop, Nest, innermost, loops_around
 from polyacc.schedule.cpu.ordering import is_long, order_loops
-from polyacc.schedule.group import Axis, coefficients, crosses
+from polyacc.schedule.group import Axis, Group, coefficients, crosses
 from polyacc.schedule.strides import fastest_first
 from polyacc.schedule.tree import Chunks, Parallel
 
 _MOST_CUT_AXES = 3
-#: A stretch of the innermost loop should be this long, and one around a strip this long.
+#: What a task should have of the innermost loop, and of the loop that reuses a strip.
 _LONG_RUN, _ROWS_AROUND_STRIP = 1024, 64
 _NARROWEST_STRIP = 32
 
@@ -69,26 +69,26 @@ def _strip(band: Band, loops: Sequence[Loop], options: Options) -> Expr | None:
     if statement not in outer.steps or statement not in inner.steps:
         return None
     across, along = outer.steps[statement], inner.steps[statement]
-    deeper = {
-        counter for loop in loops_around(inner.body, statement) for counter in loop.steps.get(statement, ())
-    }
     witness, processor = band.group.region.scope.witness, options.processor
-    moving = [element for element in costs.elements(statement) if costs.moves(element, along)]
-    if not deeper:
-        if not costs.transposes(statement, along, across):
-            return None
-        return build.const(
-            witness.choose("strip", processor.l1_bytes // processor.line_bytes // 2, (32, 64, 1024))
+    if deeper := {c for loop in loops_around(inner.body, statement) for c in loop.steps.get(statement, ())}:
+        reused = (
+            each
+            for each in costs.elements(statement)
+            if costs.moves(each, along) and not costs.moves(each, across)
         )
-    sizes = []
-    for element in moving:
-        swept = [
-            at for at, c in enumerate(statement.counters) if c in deeper and costs.moves(element, {c: 1})
+        sizes = [
+            _swept_bytes(band.group, statement, each, deeper) for each in reused if costs.moves(each, deeper)
         ]
-        if swept and not costs.moves(element, across):
-            trips = (costs.most_trips(band.group, statement, depth) for depth in swept)
-            sizes.append(build.mul(*trips, element.type.size))
-    if not sizes:
-        return None
-    strips = build.apply(Op.TRUNC_DIV, processor.l2_bytes // 2 // _NARROWEST_STRIP, build.add(*sizes))
-    return build.mul(build.maximum(strips, 1), _NARROWEST_STRIP)
+        strips = build.apply(Op.TRUNC_DIV, processor.l2_bytes // 2 // _NARROWEST_STRIP, build.add(*sizes))
+        return build.mul(build.maximum(strips, 1), _NARROWEST_STRIP) if sizes else None
+    if costs.transposes(statement, along, across):
+        lines = processor.l1_bytes // processor.line_bytes
+        return build.const(witness.choose("strip", lines // 2, (32, 64, 1024)))
+    return None
+
+
+def _swept_bytes(group: Group, statement: Statement, element: Load, counters: Collection[Var]) -> Expr:
+    """What an access touches while the loops with these counters run."""
+    swept = walk.variables(element).intersection(counters)
+    depths = (depth for depth, counter in enumerate(statement.counters) if counter in swept)
+    return build.mul(*(costs.most_trips(group, statement, depth) for depth in depths), element.type.size)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from polyacc.ir import Apply, Call, Expr, For, Load, Op, Var, While, build, walk
 from polyacc.model.context import extremes, project
@@ -28,8 +28,8 @@ def elements(statement: Statement) -> list[Load]:
     return list(dict.fromkeys([*read, *written_elements(statement)]))
 
 
-def moves(element: Expr, step: Step) -> bool:
-    return not walk.variables(element).isdisjoint(step)
+def moves(element: Expr, counters: Collection[Var]) -> bool:
+    return not walk.variables(element).isdisjoint(counters)
 
 
 def is_strided(statement: Statement, element: Load, step: Step) -> bool:

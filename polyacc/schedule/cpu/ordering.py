@@ -39,8 +39,8 @@ _FEW_LANES = 32
 
 def order_loops(group: Group, leading: Sequence[Axis], options: Options) -> Nest:
     """Loops over the `leading` axes, which are parallel, around the source's own."""
-    planner = _Orderer(group, tuple(leading), options)
-    return planner.improved(planner.draft(), [(d, d.relation) for d in group.dependences], (), may_jam=True)
+    orderer = _Orderer(group, tuple(leading), options)
+    return orderer.improved(orderer.draft(), [(d, d.relation) for d in group.dependences], (), may_jam=True)
 
 
 def is_long(axis: Axis) -> bool:
@@ -51,8 +51,9 @@ def is_long(axis: Axis) -> bool:
 class _Crossing:
     """What the dependences do in one run of a loop."""
 
-    #: The pairs within one iteration, and all of the dependences that have others.
+    #: The pairs that lie within one iteration.
     level: Pairs
+    #: The dependences that have other pairs too.
     carried: Pairs
     #: Set if only reductions are carried, and nothing sees them before the loop ends.
     sums: frozenset[Reference] | None
@@ -100,7 +101,10 @@ class _Orderer:
     # A better one
 
     def improved(self, nest: Nest, pairs: Pairs, outer: tuple[Loop, ...], may_jam: bool) -> Nest:
-        """`pairs` has the dependences that the `outer` loops leave to the nest."""
+        """`pairs` has the dependences that the `outer` loops leave to the nest.
+
+        To jam a loop is to give it lanes. At most one of the loops around a statement gets any.
+        """
         return tuple(
             self._loop(item, _among(pairs, item), outer, may_jam) if isinstance(item, Loop) else item
             for item in nest
@@ -111,12 +115,7 @@ class _Orderer:
         inside = (*outer, loop)
         is_free = crossing.sums is not None and not self._reuses_memory(loop, outer)
         if not any(inner.steps for inner in loops_in(loop.body)):
-            is_vector = (
-                is_free
-                and not _hides_loops(loop)
-                and bool(loop.steps)
-                and _stay_in_place(loop, crossing.sums or ())
-            )
+            is_vector = is_free and _fits_a_vector(loop, crossing.sums or ())
             return replace(_parallel(loop, crossing), is_vector=True) if is_vector else loop
         if not is_free and (swapped := self._interchanged(loop, pairs)):
             return self._loop(swapped, pairs, outer, may_jam)
@@ -169,7 +168,7 @@ class _Orderer:
         are_vectors = all(each.is_vector for each in inner.values())
         have_sums = any(each.sums for each in inner.values())
         is_better = here < there or (here == 0 and (have_sums or not are_vectors))
-        if is_better and not _hides_loops(loop) and _stay_in_place(loop, loop.sums):
+        if is_better and _fits_a_vector(loop, loop.sums):
             is_narrow = here > 0 or any(_has_ragged_bounds(loop, statement) for statement in heavy)
             return replace(loop, is_vector=True, lanes=self._lanes(heavy, is_narrow))
         if not _is_small_pair(loop, heavy):
@@ -264,14 +263,10 @@ def _parallel(loop: Loop, crossing: _Crossing) -> Loop:
     return replace(loop, is_parallel=True, sums=crossing.sums or frozenset())
 
 
-def _stay_in_place(loop: Loop, sums: Iterable[Reference]) -> bool:
-    """Whether each update hits one element throughout the loop, as no scatter does."""
-    return not any(costs.moves(each.accesses[0].place, loop.steps.get(each.statement, {})) for each in sums)
-
-
-def _hides_loops(loop: Loop) -> bool:
-    """Whether a statement has loops that the model cannot see, and that no vector can take."""
-    return any(walk.has_loop(statement.body) for statement in loop.coordinate)
+def _fits_a_vector(loop: Loop, sums: Iterable[Reference]) -> bool:
+    """Whether it is long, has no loops that the model cannot see, and has no scatter among its sums."""
+    scatters = (costs.moves(each.accesses[0].place, loop.steps.get(each.statement, {})) for each in sums)
+    return bool(loop.steps) and not any(scatters) and not any(walk.has_loop(s.body) for s in loop.coordinate)
 
 
 def _has_private_values(pairs: Pairs) -> bool:

@@ -68,7 +68,7 @@ def _with_whole_lives(group: Group) -> Group:
 
 
 def _permutable(group: Group) -> list[Coordinate]:
-    """A stencil's dependences hold no surprises beyond the grid, and isl is far quicker without its bounds."""
+    """isl is far quicker without the bounds of a grid, which a stencil does not need."""
     renew_budget()
     unbounded = (
         replace(
