@@ -131,6 +131,13 @@ def test_whole_complex_arrays():
     agrees(kernel, (Z, np.arange(4.0)), exact=False)
 
 
+def test_complex_arrays_are_promoted_as_in_numpy():
+    kernel = define(
+        "def kernel(z, k): return z * k.astype(np.int16), z * k, z * 0.1j, np.float16(k) * 1j, abs(z)"
+    )
+    agrees(kernel, (Z[0].astype(np.complex64), np.arange(4)), exact=False)
+
+
 def test_returned_complex_arrays_share_memory_as_in_numpy():
     compiled = ordered(
         define("def kernel(z, n):\n    w = z * 2\n    return z, z[1:, n], z.imag, w, w[:n].T, w.real, w")

@@ -182,7 +182,7 @@ def _at_compile_time(
     return handler
 
 
-_SPECIAL = (
+_SPECIAL: tuple[tuple[object, Callable[[Context, Site, Sequence[Value]], Value | None]], ...] = (
     (len, _len),
     *((cls, functools.partial(_sequence, cls)) for cls in (tuple, list)),
     (divmod, _divmod),

@@ -15,6 +15,7 @@ from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.conversions import convert
 from polyacc.frontend.python.kinds import Kind
 from polyacc.frontend.python.values import (
+    INVALID,
     ArrayValue,
     Complex,
     Lazy,
@@ -71,19 +72,15 @@ def apply(cx: Context, site: Site, function: Callable[..., Any], *operands: Valu
         result = apply(cx, site, function, *map(_unmasked, operands))
         return map_leaves(result, lambda leaf: Masked(storage.as_array(cx, site, leaf), mask))
     sources = [_source(cx, site, operand) for operand in operands]
-    shape = broadcasting.common_shape(cx, site, [one.shape for one in sources if isinstance(one, Pairs)])
-    sources = [pairs.stretched(cx, site, one, shape) if isinstance(one, Pairs) else one for one in sources]
+    shape = broadcasting.common_shape(
+        cx, site, [one.shape for one in sources if isinstance(one, Pairs | Lazy)]
+    )
+    readers = [_reader(cx, site, source, shape) for source in sources]
 
     def element(at: Shape) -> Value:
-        numbers = []
-        for source in sources:
-            if isinstance(source, Pairs):
-                parts = (Scalar(_short(cx, site, part), Kind(source.type)) for part in source.element(at))
-                source = Complex(*parts)
-            numbers.append(source)
-        return scalars.apply(cx, site, function, *numbers)
+        return scalars.apply(cx, site, function, *(read(at) for read in readers))
 
-    example: Value = Complex(operands[0], operands[0])
+    example: Value = INVALID
     with cx.branch():
         example = element((views.ZERO,) * len(shape))
     if isinstance(example, Complex):
@@ -104,14 +101,28 @@ def _unmasked(value: Value) -> Value:
 
 
 def _source(cx: Context, site: Site, operand: Value) -> Pairs | Value:
-    if isinstance(operand, ArrayValue) or is_complex_array(operand):
+    if is_complex_array(operand):
         return pairs.as_pairs(cx, site, operand)
+    if isinstance(operand, ArrayValue):
+        return storage.as_array(cx, site, operand)
     return map_leaves(operand, lambda part: storage.operand(cx, site, as_number(part)))
 
 
-def _short(cx: Context, site: Site, part: Expr) -> Expr:
-    """Most operations use each part twice."""
-    return cx.evaluate_now(site, part) if isinstance(part, Apply | Call | Select) else part
+def _reader(cx: Context, site: Site, source: Pairs | Value, shape: Shape) -> Callable[[Shape], Value]:
+    """Gives the number that is broadcast to each place."""
+    if not isinstance(source, Pairs | Lazy):
+        return lambda at: source
+    index = storage.stretching(cx, site, source.shape, shape, pairs.MISMATCH)
+
+    def number(part: Expr) -> Scalar:
+        is_formula = isinstance(part, Apply | Call | Select)  # Most operations use each part twice.
+        return Scalar(cx.evaluate_now(site, part) if is_formula else part, Kind(source.type))
+
+    def read(at: Shape) -> Value:
+        found = source.element(index(at))
+        return Complex(*map(number, found)) if isinstance(found, tuple) else number(found)
+
+    return read
 
 
 def product(cx: Context, site: Site, function: Callable[..., Value], operands: Sequence[Value]) -> Value:

@@ -75,7 +75,8 @@ def call(
 ) -> Value | None:
     """None for a call that has nothing to do with such values."""
     given = _Call(cx, site, function, spelling, arguments, keywords)
-    if not isinstance(function, Hashable) or (function in _OF_SEQUENCES and isinstance(given.first, tuple)):
+    is_hashable = isinstance(function, Hashable)
+    if not is_hashable or (function in _OF_SEQUENCES and isinstance(given.first, tuple)):
         return None
     if not (is_known(function) or has_compound([*arguments, *keywords.values()]) or given.dtype is not None):
         return None

@@ -28,6 +28,8 @@ from polyacc.ir import Apply, Cast, Expr, Load, Type, build, walk
 #: The real and the imaginary part.
 Pair = tuple[Expr, Expr]
 
+MISMATCH = "operands could not be broadcast together"
+
 
 def kind_of(value: Value) -> Kind:
     """That of the parts, which a real value would have as a complex one."""
@@ -88,11 +90,6 @@ def as_pairs(cx: Context, site: Site, value: Value) -> Pairs:
     return Pairs(array.shape, type, lambda at: (cast(array.element(at), type), build.const(0, type)))
 
 
-def stretched(cx: Context, site: Site, pairs: Pairs, shape: Shape) -> Pairs:
-    index = storage.stretching(cx, site, pairs.shape, shape, "operands could not be broadcast together")
-    return Pairs(shape, pairs.type, lambda at: pairs.element(index(at)))
-
-
 def copied(cx: Context, site: Site, pairs: Pairs, name: str = "value") -> Complex:
     """Each part gets an array of its own, which later stages can fuse away or keep private."""
     real, imag = (
@@ -117,7 +114,9 @@ def in_memory(cx: Context, site: Site, value: Value, name: str = "value") -> Val
 def store(cx: Context, site: Site, real: View, imag: View, value: Value) -> None:
     """Like `storage.store`, for a target with these parts."""
     real, imag = storage.steady_view(cx, site, real), storage.steady_view(cx, site, imag)
-    source = stretched(cx, site, as_pairs(cx, site, value), real.shape)
+    given = as_pairs(cx, site, value)
+    index = storage.stretching(cx, site, given.shape, real.shape, MISMATCH)
+    source = Pairs(real.shape, given.type, lambda at: given.element(index(at)))
     own = storage.sample(
         cx, len(real.shape), lambda at: build.add(*(views.place(site, one, at) for one in (real, imag)))
     )
