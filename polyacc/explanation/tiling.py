@@ -122,10 +122,8 @@ class Tiling:
                 return words, list(self._time_cuts(node.axis, tiles))
             case Sequential(block_steps=steps) if steps:
                 return f"blocks of {steps} steps", [self._cut(node.axis, 1, constant(0))]
-            case Parallel(band, Wavefront(sides)):
+            case Parallel(band, Wavefront(sides) | Waves(sides)):
                 return self._diagonals(band.axes, sides)
-            case Parallel(band, Waves(sides, inner)):
-                return self._diagonals((*band.axes, *inner), sides)
             case Parallel(_, Contraction() as product) if product.core is self._statement:
                 return self._product(product)
         return None

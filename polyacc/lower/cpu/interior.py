@@ -166,7 +166,7 @@ def _arms(body: Body, is_interior: bool) -> Body:
 
 
 def solved(inequalities: Sequence[tuple[int, Expr]]) -> tuple[tuple[Expr, ...], ...]:
-    """What all `factor * x + rest >= 0` ask of x: its lower bounds, its upper bounds, and other conditions."""
+    """What all `factor * x + rest >= 0` ask of x: lower bounds, upper bounds, and other conditions."""
     return (
         tuple(
             build.apply(Op.NEG, build.apply(Op.FLOOR_DIV, rest, by)) for by, rest in inequalities if by > 0
