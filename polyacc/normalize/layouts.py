@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from polyacc.ir import Array, Function, Op, Var, build, walk
+from polyacc.ir import Array, Const, Function, Op, Var, build, walk
 from polyacc.normalize.witness import Witness
 
 
@@ -18,9 +18,12 @@ def specialize_layouts(function: Function, same: Mapping[str, str], witness: Wit
 
 
 def _with_unit_stride(array: Array, witness: Witness) -> Array:
+    """Where the last axis is fixed, as that of a complex number's parts is, it counts as one element."""
+    one = build.const(1)
+    unit = array.shape[-1] if array.strides[-1:] == (one,) and isinstance(array.shape[-1], Const) else one
     for axis, stride in reversed(list(enumerate(array.strides))):
         if isinstance(stride, Var) and witness.assume(
-            build.apply(Op.EQ, stride, 1), "these axes are contiguous"
+            build.apply(Op.EQ, stride, unit), "these axes are contiguous"
         ):
-            return replace(array, strides=(*array.strides[:axis], build.const(1), *array.strides[axis + 1 :]))
+            return replace(array, strides=(*array.strides[:axis], unit, *array.strides[axis + 1 :]))
     return array
