@@ -103,10 +103,18 @@ def lower(function: Function, outline: Outline, options: Options) -> Lowered:
     launched = {stmt.kernel for stmt in walk.statements(host) if isinstance(stmt, Launch)}
     kernels = tuple(kernel for kernel in launcher.kernels if kernel.name in launched)
     passed = {item for kernel in kernels for item in kernel.parameters}
-    host = with_unset_variables(host, parameters, passed)
+    host = with_unset_variables(_without_unused_arrays(host, passed), parameters, passed)
     if options.target != "cpu":
         host = with_graphs(host, launcher)
     return Lowered(Program(function.name, parameters, host, kernels, function.results), launcher.nodes)
+
+
+def _without_unused_arrays(host: Body, passed: Iterable[Var | Array]) -> Body:
+    """Those whose elements all found a home in registers."""
+    used = {*passed, *map(walk.storage, walk.places(host))}
+    return walk.rewrite_statements(
+        host, lambda stmt: [] if isinstance(stmt, Allocate) and stmt.array not in used else [stmt]
+    )
 
 
 def with_unset_variables(

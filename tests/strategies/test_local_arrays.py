@@ -90,15 +90,17 @@ def test_the_loops_of_a_helper_are_parallel_too(check, target):
         compiled(floats(40, 33) - 0.01)
 
 
-def allocated(function, *args):
-    call = polyacc.jit(function, target="sim").prepare(args, {})
-    program = compile_variant(call.function, call.values, {}, Options("sim")).program
+def allocated(target, function, *args):
+    call = polyacc.jit(function, target=target).prepare(args, {})
+    program = compile_variant(call.function, call.values, {}, Options(target)).program
     code = (program.host, *(kernel.body for kernel in program.kernels))
     return [stmt.array for body in code for stmt in walk.statements(body) if isinstance(stmt, Allocate)]
 
 
-def test_an_array_of_which_each_point_uses_one_element_is_a_register(check):
+def test_an_array_of_which_each_point_uses_one_element_is_a_register(check, target):
     def kernel(a, out):
+        sines = np.sin(a)
+        out += sines * (1 + sines)
         for step in range(3):
             powers = np.empty(len(a))
             for i in range(len(a)):
@@ -107,7 +109,7 @@ def test_an_array_of_which_each_point_uses_one_element_is_a_register(check):
                 out[i] += powers[i] / (1 + powers[i])
 
     check(kernel, floats(70), floats(70))
-    assert not allocated(kernel, floats(70), floats(70))
+    assert not allocated(target, kernel, floats(70), floats(70))
 
 
 def test_a_small_array_is_in_registers():

@@ -40,6 +40,7 @@ from polyacc.ir import (
 from polyacc.model.checks import simplified
 from polyacc.model.idioms.nests import Nested, Rewrite
 from polyacc.model.idioms.spellings import changes_its_test
+from polyacc.model.scope import Scope
 from polyacc.normalize.updates import unless_nan
 
 _ORDERS = {Op.LT: operator.lt, Op.LE: operator.le, Op.GT: operator.gt, Op.GE: operator.ge}
@@ -181,24 +182,16 @@ def _contest(
 
     conditions = list(_conjuncts(branch.condition))
     entry = [each for each in conditions if not follows_the_best(each)]
-    test = whole = build.all_of(filter(follows_the_best, conditions))
+    whole = build.all_of(filter(follows_the_best, conditions))
     if conditions[: len(entry)] != entry and walk.can_fault(branch.condition):
         raise _Unsuitable
-    has_sentinel, opening = False, None
-    # From `best = math.inf`, integers are compared as floats until one has won.
-    if (
-        isinstance(test, Select)
-        and not isinstance(test.then, Const)
-        and not isinstance(test.otherwise, Const)
-    ):
-        if settled(test.condition) != build.TRUE:
-            raise _Unsuitable
-        test, opening = test.then, test.otherwise
-    # In `at < 0 or key < best`, the first to take part wins whatever its key.
-    if isinstance(test, Select) and test.then == build.TRUE and not _has_floats_or_loads(test.condition):
-        holds = nested.scope.condition(settled(test.condition))
-        if holds is not None and nested.scope.never(holds, "no iteration is taken for none"):
-            test, has_sentinel = test.otherwise, True
+    test, has_sentinel, opening = whole, False, None
+    if isinstance(whole, Select) and not _has_floats_or_loads(whole.condition):
+        state = settled(whole.condition)
+        if state == build.TRUE:  # from `best = math.inf`, integers compare as floats until one has won
+            test, opening = whole.then, whole.otherwise
+        elif whole.then == build.TRUE and _never_holds(state, nested.scope):  # `at < 0 or key < best`
+            test, has_sentinel = whole.otherwise, True
     sides = (
         part.operands for part in walk.subexpressions(test) if isinstance(part, Apply) and part.op in _ORDERS
     )
@@ -230,6 +223,11 @@ def _opens_alike(test: Expr, key: Expr, least_wins: bool, changing: Set[Var | Ar
     if key.type.is_float or len(others) != 1 or not isinstance(old := others[0], Var) or old in changing:
         return False
     return [_outcome(test, {new: value, old: 1}) for value in (0, 2)] == [least_wins, not least_wins]
+
+
+def _never_holds(condition: Expr, scope: Scope) -> bool:
+    holds = scope.condition(condition)
+    return holds is not None and scope.never(holds, "no iteration is taken for none")
 
 
 def _has_floats_or_loads(expr: Expr) -> bool:
