@@ -89,6 +89,7 @@ def test_result_types(dtype):
         a + 1; a * 2.5; a / a.size; a + np.float32(1); a > 0.5; np.sqrt(a); np.where(a > 0, a, 0); abs(a)
         a.sum(); a.prod(0); a.mean(1); a.std(); a.max(); a.cumsum(1); a @ a.T; a[0] @ a[1]; np.diff(a)
         np.linalg.norm(a); a.trace(); np.clip(a, 1, 2); a.argmin(1); sum(a[0]); max(a[0]); a * (1, 2, 3)
+        a ** 2; a[0, 0].item(); a[0, 0].astype(np.int16)
         """,
         {"a": numbers((2, 3), dtype)},
     )

@@ -80,7 +80,7 @@ def inline(
     for name in ("__defaults__", "__kwdefaults__"):
         cx.surroundings.attribute(function, name)
     signature = plain_signature(function)
-    given = _match(signature, function.__name__, arguments, keywords)
+    given = _match(signature, function.__name__.lstrip("_" if frame.stands_at else ""), arguments, keywords)
     for name, parameter in signature.parameters.items():
         if name not in given:
             if function.__kwdefaults__ and name in function.__kwdefaults__:

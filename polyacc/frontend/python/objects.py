@@ -73,6 +73,10 @@ def attribute(cx: Context, site: Site, owner: Value, name: str) -> Value:
     match owner, name:
         case View() | Lazy() | Masked(), _:
             return _of_array(cx, site, owner, name)
+        case Scalar(_, kind) | Mixed(kind), "astype" if not kind.weak:
+            return Bound(Static(np.ndarray.astype), owner)
+        case Scalar(_, kind) | Mixed(kind), "item" if not kind.weak:
+            return Bound(Static(type(kind.make(1).item())), owner)
         case Static(np.ufunc() as ufunc), _ if table.find(getattr(ufunc, name, None)):
             return Static(getattr(ufunc, name))  # a new object at each reading, so it cannot be watched
         case Static(thing), _:

@@ -15,7 +15,7 @@ from polyacc.frontend.python.arrays.options import ZERO_VALUE, Handlers
 from polyacc.frontend.python.arrays.sizes import Shape
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.conversions import cast, convert, truth
-from polyacc.frontend.python.kinds import FLOAT, Kind, dtype_of, result_kind
+from polyacc.frontend.python.kinds import FLOAT, INT, Kind, dtype_of, result_kind
 from polyacc.frontend.python.values import (
     NONE,
     ArrayValue,
@@ -39,7 +39,7 @@ from polyacc.ir.operations import COMPARISONS
 _LARGEST_FORMULA = 80
 #: Larger powers of ten are not exact as floats.
 _MOST_DECIMALS = 22
-#: NumPy takes these powers of a float array by other functions, which differ at infinities and zeros.
+#: NumPy takes these powers of an array by other functions, which differ at infinities, zeros and bools.
 _SPECIAL_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
 
 
@@ -109,7 +109,7 @@ def operate(cx: Context, site: Site, op: Op, *operands: Value) -> Value:
     base, exponent = operands[0], operands[-1]
     if op is Op.POW and isinstance(base, ArrayValue) and isinstance(exponent, Scalar) and exponent.kind.weak:
         special = _SPECIAL_POWERS.get(known(exponent))
-        if special and base.type.is_float:
+        if special and (base.type.is_float or (special is np.square and exponent.kind == INT)):
             return apply(cx, site, special, base)
     function = arithmetic.compare if op in COMPARISONS else arithmetic.arithmetic
     return broadcast(cx, site, functools.partial(function, site, op), operands)

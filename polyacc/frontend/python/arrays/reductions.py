@@ -15,12 +15,10 @@ from polyacc.frontend.python.arrays import elementwise, options, shapes, sizes, 
 from polyacc.frontend.python.arrays.options import ZERO_VALUE, Handlers
 from polyacc.frontend.python.arrays.sizes import ZERO, Shape
 from polyacc.frontend.python.context import Context
-from polyacc.frontend.python.conversions import cast, convert, is_finite, is_nan, truth
-from polyacc.frontend.python.kinds import BOOL, FLOAT, Kind, dtype_of, promote, result_kind
-from polyacc.frontend.python.values import NONE, Lazy, Masked, Refusal, Scalar, Site, Static, Value, as_number
+from polyacc.frontend.python.conversions import cast, convert, is_nan
+from polyacc.frontend.python.kinds import Kind, result_kind
+from polyacc.frontend.python.values import NONE, Lazy, Masked, Refusal, Site, Value, as_number
 from polyacc.ir import INDEX, Call, Expr, Op, Type, Var, build
-
-_RELATIVE, _ABSOLUTE = (Scalar(build.const(tolerance, Type.F64), FLOAT) for tolerance in (1e-5, 1e-8))
 
 
 @dataclass(frozen=True)
@@ -192,9 +190,9 @@ def _spread(
     def combine(lane: Lane) -> Expr:
         lane = _counted(lane, skips_nan)
         count = lane.count()
-        mean = lane.variable("mean", _average(lane, lambda x: x, count))
+        centre = lane.variable("mean", _average(lane, lambda x: x, count))
         freedom = build.maximum(build.sub(cast(count, Type.F64), lost), 0)
-        variance = _average(lane, lambda x: _square(build.sub(cast(x, Type.F64), mean)), freedom)
+        variance = _average(lane, lambda x: square(build.sub(cast(x, Type.F64), centre)), freedom)
         if skips_nan:
             variance = build.select(build.apply(Op.GT, freedom, 0), variance, build.const(math.nan, Type.F64))
         type = _type_after(np.var, lane.elements.type, dtype)
@@ -203,7 +201,7 @@ def _spread(
     return elementwise.store_result(cx, site, out, reduce(cx, site, a, axis, keepdims, combine))
 
 
-def _square(x: Expr) -> Expr:
+def square(x: Expr) -> Expr:
     return build.mul(x, x)
 
 
@@ -254,31 +252,6 @@ def _count_nonzero(lane: Lane) -> Expr:
     return lane.fold(Op.ADD, INDEX, lambda x: cast(x, Type.BOOL))
 
 
-def _norm(
-    cx: Context, site: Site, x: Value, ord: Value = NONE, axis: Value = NONE, keepdims: Value = ZERO_VALUE
-) -> Value:
-    order, array = options.literal(ord, "`ord`"), storage.as_array(cx, site, x)
-    type = array.type if array.type.is_float else Type.F64
-    rank = len(options.axes_of(axis, len(array.shape)))
-
-    def combine(lane: Lane) -> Expr:
-        def size(element: Expr) -> Expr:
-            return build.apply(Op.ABS, cast(element, type))
-
-        if order is None or (order, rank) in ((2, 1), ("fro", 2)):
-            squares = cast(lane.fold(Op.ADD, Type.F64, lambda element: _square(cast(element, type))), type)
-            return cast(Call("sqrt", (cast(squares, Type.F64),), Type.F64), type)
-        if (order, rank) == (1, 1):
-            return cast(lane.fold(Op.ADD, Type.F64, size), type)
-        if (order, rank) == (math.inf, 1):
-            return build.apply(Op.MAXIMUM, lane.fold(Op.MAXIMUM, type, size), 0)
-        raise Refusal(
-            "this norm is not supported", "those of vectors are 1, 2 and inf, and that of matrices 'fro'"
-        )
-
-    return reduce(cx, site, array, axis, keepdims, combine)
-
-
 def _running(
     op: Op, cx: Context, site: Site, a: Value, axis: Value = NONE, dtype: Value = NONE, out: Value = NONE
 ) -> Value:
@@ -304,99 +277,24 @@ def _trace(cx: Context, site: Site, a: Value, offset: Value = ZERO_VALUE) -> Val
     return total(cx, site, shapes.diagonal(cx, site, a, offset))
 
 
-def _average_by_weight(cx: Context, site: Site, a: Value, axis: Value = NONE, weights: Value = NONE) -> Value:
-    if weights == NONE:
-        return _arithmetic(_mean, False, cx, site, a, axis)
-    array, scale = (storage.as_array(cx, site, one) for one in (a, weights))
-    if len(scale.shape) != len(array.shape):
-        raise Refusal(
-            "weights with fewer dimensions than the array are not supported", "give them the array's shape"
-        )
-    same = build.all_of(map(sizes.equal, array.shape, scale.shape))
-    cx.check(
-        site,
-        same,
-        TypeError if axis == NONE else ValueError,
-        "the shapes of the array and its weights differ",
-    )
-    type = promote(
-        [Kind(array.type), Kind(scale.type), *([] if array.type.is_float else [Kind(Type.F64)])]
-    ).type
-    scale = elementwise.cast_to(scale, type)
-
-    def divide(top: Scalar, bottom: Scalar) -> Scalar:
-        quotient, is_defined = build.apply(Op.DIV, top.expr, bottom.expr), cast(bottom.expr, Type.BOOL)
-        return Scalar(
-            site.checked(quotient, is_defined, ZeroDivisionError, "the weights sum to zero"), top.kind
-        )
-
-    weighted = elementwise.operate(cx, site, Op.MUL, array, scale)
-    return elementwise.broadcast(cx, site, divide, [total(cx, site, one, axis) for one in (weighted, scale)])
-
-
-def _is_close(
-    cx: Context, site: Site, a: Value, b: Value, rtol: Value = _RELATIVE, atol: Value = _ABSOLUTE
-) -> Value:
-    def close(x: Scalar, y: Scalar, relative: Scalar, absolute: Scalar) -> Scalar:
-        type = promote(
-            [x.kind, y.kind if y.kind.type.is_float else FLOAT if y.kind.weak else Kind(Type.F64)]
-        ).type
-        u, v, scale, floor = (cast(one.expr, type) for one in (x, y, relative, absolute))
-        allowed = build.add(floor, build.mul(scale, build.apply(Op.ABS, v)))
-        near = build.all_of([build.apply(Op.LE, build.apply(Op.ABS, build.sub(u, v)), allowed), is_finite(v)])
-        return Scalar(build.any_of([near, sizes.equal(u, v)]), Kind(Type.BOOL))
-
-    return elementwise.broadcast(cx, site, close, [a, b, rtol, atol])
-
-
-def _all_close(
-    cx: Context, site: Site, a: Value, b: Value, rtol: Value = _RELATIVE, atol: Value = _ABSOLUTE
-) -> Value:
-    return Scalar(truth(as_number(_all(cx, site, _is_close(cx, site, a, b, rtol, atol)))), BOOL)
-
-
-def _builtin(op: Op, cx: Context, site: Site, iterable: Value) -> Value:
-    """Python's `sum`, `min`, `max`, `any` or `all` of an array."""
-    array = iterable if isinstance(iterable, Masked) else storage.as_array(cx, site, iterable)
-    rank = (
-        len(array.values.shape) - len(array.mask.shape) + 1 if isinstance(array, Masked) else len(array.shape)
-    )
-    if rank == 0 or (rank > 1 and op is not Op.ADD):
-        raise Refusal("this takes an array of one dimension", "use the array's method")
-    if op is Op.ADD:
-        return total(
-            cx, site, array, ZERO_VALUE, Static(dtype_of(INDEX if array.type is Type.BOOL else array.type))
-        )
-    if op in (Op.AND, Op.OR):
-        return Scalar(truth(as_number((_all if op is Op.AND else _any)(cx, site, array))), BOOL)
-    array = storage.as_array(cx, site, array)
-
-    def combine(lane: Lane) -> Expr:
-        best = lane.variable("best", lane.elements.element((ZERO,)))
-        with lane.each() as (_, element):
-            lane.assign(best, build.apply(arithmetic.on_type(op, best.type), best, element))
-        return best
-
-    return reduce(cx, site, array, NONE, ZERO_VALUE, combine, op.value)
-
-
 total = functools.partial(_arithmetic, functools.partial(_total, Op.ADD), False)
-_all = functools.partial(_plain, lambda lane: lane.fold(Op.AND, Type.BOOL), "")
-_any = functools.partial(_plain, lambda lane: lane.fold(Op.OR, Type.BOOL), "")
+mean = functools.partial(_arithmetic, _mean, False)
+all_true = functools.partial(_plain, lambda lane: lane.fold(Op.AND, Type.BOOL), "")
+any_true = functools.partial(_plain, lambda lane: lane.fold(Op.OR, Type.BOOL), "")
 
 #: Each is a function of NumPy's and a method of arrays.
 _METHODS: Handlers = {
     "sum": total,
     "prod": functools.partial(_arithmetic, functools.partial(_total, Op.MUL), False),
-    "mean": functools.partial(_arithmetic, _mean, False),
+    "mean": mean,
     "var": functools.partial(_spread, False, False),
     "std": functools.partial(_spread, True, False),
     "min": functools.partial(_plain, functools.partial(_extreme, Op.MINIMUM), "minimum"),
     "max": functools.partial(_plain, functools.partial(_extreme, Op.MAXIMUM), "maximum"),
     "argmin": functools.partial(_plain, functools.partial(_position, Op.LT), "argmin"),
     "argmax": functools.partial(_plain, functools.partial(_position, Op.GT), "argmax"),
-    "all": _all,
-    "any": _any,
+    "all": all_true,
+    "any": any_true,
     "cumsum": functools.partial(_running, Op.ADD),
     "cumprod": functools.partial(_running, Op.MUL),
     "trace": _trace,
@@ -415,12 +313,4 @@ FUNCTIONS: Handlers = {
     np.nanmax: functools.partial(_plain, functools.partial(_extreme, Op.FMAX), "maximum"),
     np.minimum.accumulate: functools.partial(_running, Op.MINIMUM, axis=ZERO_VALUE),
     np.maximum.accumulate: functools.partial(_running, Op.MAXIMUM, axis=ZERO_VALUE),
-    np.average: _average_by_weight,
-    np.isclose: _is_close,
-    np.allclose: _all_close,
-    np.linalg.norm: _norm,
-    **{
-        function: functools.partial(_builtin, op)
-        for function, op in {sum: Op.ADD, min: Op.MIN, max: Op.MAX, any: Op.OR, all: Op.AND}.items()
-    },
 }

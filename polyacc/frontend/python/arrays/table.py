@@ -18,6 +18,7 @@ from polyacc.frontend.python.arrays import (
     reductions,
     searching,
     shapes,
+    summaries,
 )
 from polyacc.frontend.python.arrays.options import Handler, Handlers
 from polyacc.frontend.python.context import Context
@@ -25,7 +26,7 @@ from polyacc.frontend.python.values import NONE, ArrayValue, Refusal, Site, Valu
 
 FUNCTIONS: Handlers = {
     function: handler
-    for module in (creation, elementwise, grids, products, reductions, searching, shapes)
+    for module in (creation, elementwise, grids, products, reductions, searching, shapes, summaries)
     for function, handler in module.FUNCTIONS.items()
 }
 
