@@ -14,12 +14,12 @@ _Pool, _Worker = native.structure(native.POOL), native.structure(native.WORKER)
 _address: int | None = None
 
 
-def thread_count() -> int:
+def thread_count(within_quota: bool = True) -> int:
     """How many threads share a launch, the caller's included."""
     text = os.environ.get("POLYACC_NUM_THREADS", "").strip()
     if not text:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return min(cores, quotas.allowed_cores() or cores, _MAX_THREADS)
+        return min(cores, (within_quota and quotas.allowed_cores()) or cores, _MAX_THREADS)
     if not (text.isascii() and text.isdigit() and len(text) < 10 and 1 <= int(text) <= _MAX_THREADS):
         raise ValueError(f"POLYACC_NUM_THREADS must be a whole number from 1 to {_MAX_THREADS}, not {text!r}")
     return int(text)

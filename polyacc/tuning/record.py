@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 import math
 import os
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,9 +33,9 @@ class Entry:
     pins: Pins
 
     def distance(self, sizes: Mapping[str, int]) -> float:
-        if sizes.keys() != self.sizes.keys():
+        if not self.sizes.keys() <= sizes.keys():
             return math.inf
-        ratios = (max(abs(size), 1) / max(abs(self.sizes[name]), 1) for name, size in sizes.items())
+        ratios = (max(abs(size), 1) / max(abs(sizes[name]), 1) for name, size in self.sizes.items())
         return max((max(ratio, 1 / ratio) for ratio in ratios), default=1)
 
 
@@ -42,9 +43,9 @@ def folder() -> Path:
     return Path(os.environ.get("POLYACC_TUNING_DIR") or platformdirs.user_data_path("polyacc") / "tuning")
 
 
-def device_name(options: Options) -> str:
+def device_name(options: Options, within_quota: bool = True) -> str:
     if options.target == "cpu":
-        return f"cpu, {thread_count()} threads"
+        return f"cpu, {thread_count(within_quota)} threads"
     gpu = cuda.find_device() if options.target == "cuda" else None
     return gpu.name if gpu and gpu.arch == options.arch else f"{options.target}, {options.arch}"
 
@@ -54,7 +55,7 @@ def recorded_pins(function: Function, values: Values, options: Options) -> Pins:
     if not folder().is_dir():
         return ()
     try:
-        entries = _read(_path(function, options))
+        entries = next(filter(None, map(_read, _paths(function, options))), [])
     except (OSError, ValueError):
         return ()
     sizes = _sizes(function, values)
@@ -64,7 +65,7 @@ def recorded_pins(function: Function, values: Values, options: Options) -> Pins:
 
 def save(function: Function, values: Values, options: Options, pins: Pins) -> Path:
     """Keeps the entries for other sizes. Raises ValueError, and changes nothing, if it cannot read them."""
-    path, sizes = _path(function, options), _sizes(function, values)
+    path, sizes = next(_paths(function, options)), _sizes(function, values)
     entries = [*(entry for entry in _read(path) if entry.sizes != sizes), Entry(sizes, pins)]
     record = {
         "format": FORMAT,
@@ -80,13 +81,20 @@ def save(function: Function, values: Values, options: Options, pins: Pins) -> Pa
     return path
 
 
-def _path(function: Function, options: Options) -> Path:
-    """Named for the source and the types, not the IR, which a later release may spell otherwise."""
-    lines = dict.fromkeys(stmt.position.text.strip() for stmt in walk.statements(function.body))
-    types = [f"{item.name} {item.type} {len(getattr(item, 'shape', ()))}" for item in function.parameters]
-    identity = json.dumps([sorted(filter(None, lines)), types, options.exact])
-    digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
-    return folder() / _file_name(device_name(options)) / f"{_file_name(function.name)}-{digest}.json"
+def _paths(function: Function, options: Options) -> Iterator[Path]:
+    """Named for the source and the types, not the IR, which a later release may spell otherwise.
+
+    The first is the one to write. The others are those of earlier releases, which knew of no quota of cores,
+    and left out the fields of a named tuple that the source does not name.
+    """
+    lines = sorted({stmt.position.text.strip() for stmt in walk.statements(function.body)} - {""})
+    words = set(re.findall(r"\w+", " ".join(lines)))
+    named = [item for item in function.parameters if words >= set(re.findall(r"\.(\w+)", item.name))]
+    for within_quota, parameters in itertools.product((True, False), (function.parameters, named)):
+        types = [f"{item.name} {item.type} {len(getattr(item, 'shape', ()))}" for item in parameters]
+        digest = hashlib.sha256(json.dumps([lines, types, options.exact]).encode()).hexdigest()[:16]
+        device = _file_name(device_name(options, within_quota))
+        yield folder() / device / f"{_file_name(function.name)}-{digest}.json"
 
 
 def _file_name(text: str) -> str:

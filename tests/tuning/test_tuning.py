@@ -1,4 +1,6 @@
 import json
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import polyacc
 from polyacc.cli import main
 from polyacc.compiled import Choice
 from polyacc.dispatch import tuner
+from polyacc.tuning.record import recorded_pins
 from polyacc.tuning.search import Attempt, search
 
 
@@ -90,6 +93,20 @@ def test_tuning_other_sizes_keeps_the_earlier_entries():
 def test_the_name_of_a_record_is_stable():
     """A release that changes it would lose its users' records."""
     assert recorded({}).name == "scale-22745f93c03277b0.json"
+
+
+def test_records_that_the_first_release_wrote_are_found(monkeypatch):
+    kept = Path(__file__).with_name("kept")
+    monkeypatch.setenv("POLYACC_TUNING_DIR", str(kept))
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1}, raising=False)
+    monkeypatch.setattr("polyacc.runtime.quotas.allowed_cores", lambda: 1)
+    rows = 96, 64, np.ones(96 * 64, np.float32), np.ones(96, np.float32)
+    for target, pins in {"sim": {"block": 128}, "cpu": {"chunks": 16}}.items():
+        for function, args in runpy.run_path(str(kept / "programs.py"))["calls"]():
+            call = polyacc.jit(function, target=target).prepare(args, {})
+            assert dict(recorded_pins(call.function, call.values, call.options)) == pins
+        energies = polyacc.load(kept / "programs.c", target=target).energies
+        assert pins.items() <= choices(energies, *rows).items()
 
 
 @pytest.mark.parametrize(

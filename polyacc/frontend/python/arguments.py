@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import functools
 import operator
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, IntEnum
@@ -88,6 +89,7 @@ class Arguments:
 
     def __init__(self, function: FunctionType, names: Sequence[str], arguments: Sequence[Any]) -> None:
         self._arguments = arguments
+        self._code = function.__code__
         self._attributes: dict[str, Value | None] = {}
         self.slots: list[Slot] = []
         #: Each must give what it gave for this call.
@@ -98,6 +100,17 @@ class Arguments:
             name: self._argument(name, operator.itemgetter(number), declared_type(function, name))
             for number, name in enumerate(names)
         }
+
+    def parameters(self) -> list[Var | Array]:
+        """By argument, and attributes as the source first names them. Tuning records are named for that."""
+        order = {name: at for at, name in enumerate(self._code.co_names)}
+
+        def place(parameter: Var | Array) -> list[int]:
+            argument, *steps = re.split(r"[.[]", parameter.name.replace("]", ""))
+            inner = (int(step) if step.isdecimal() else order.get(step, len(order)) for step in steps)
+            return [list(self.values).index(argument), *inner]
+
+        return sorted((slot.parameter for slot in self.slots), key=place)
 
     def _argument(self, name: str, get: Getter, declared: Type | None) -> Value:
         argument = get(self._arguments)

@@ -60,7 +60,7 @@ def _translate(function: FunctionType, arguments: Arguments, exact: bool) -> Tra
     translated = Function(
         function.__name__,
         site.position,
-        (*(slot.parameter for slot in arguments.slots), *cx.captured_parts),
+        (*arguments.parameters(), *cx.captured_parts),
         hoist_allocations(tidy.drop_idle_exits(tidy.fill_edges(tuple(cx.code), cx.moves)), cx.names),
         results.variables,
         tuple(results.forms) or (None,),
