@@ -72,7 +72,8 @@ def test_functions_of_scalars():
         def kernel(z, x, n):
             powers = z**2, z**-3, z**0, z**0.5, z**n, 2**z, z**z, (0 * z) ** x
             made = complex(x, n), complex(z, z), np.complex64(x), cmath.rect(x, 2), np.conj(z), np.real(x)
-            return powers, made, cmath.polar(z), cmath.sqrt(-x), cmath.log(z, 3), np.angle(-x), z != 1j
+            close = cmath.isclose(z, z + 1e-12j), cmath.isclose(z, x, abs_tol=2.0)
+            return powers, made, close, cmath.polar(z), cmath.sqrt(-x), cmath.log(z, 3), np.angle(-x), z != 1j
         """
     )
     compiled = agrees(kernel, (0.5 - 2j, 1.5, 7), (-3 + 0j, 2.0, -2), (1j, 0.0, 150), exact=False)
@@ -154,6 +155,7 @@ def test_returned_complex_arrays_share_memory_as_in_numpy():
     ("body", "message"),
     [
         ("return z[0, 0] < 1", "not defined for a complex number"),
+        ("return np.angle(z, True)", "not defined for"),
         ("return math.sin(z[0, 0])", "complex"),
         ("z.real[0, 0] = z[0, 1]", "complex"),
         ("return z.astype(float)", "drop the imaginary parts"),

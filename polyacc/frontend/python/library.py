@@ -1,5 +1,6 @@
 """Functions of `math` that need statements. They are plain Python, and are inlined like the user's own."""
 
+import cmath
 import math
 from collections.abc import Callable
 from typing import Any
@@ -39,11 +40,18 @@ def _factorial(n: int, /) -> int:
 
 
 def _isclose(a: float, b: float, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
+    return _are_close(float(a), float(b), rel_tol, abs_tol)
+
+
+def _isclose_complex(a: complex, b: complex, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
+    return _are_close(complex(a), complex(b), rel_tol, abs_tol)
+
+
+def _are_close(a: complex, b: complex, rel_tol: float, abs_tol: float) -> bool:
     if rel_tol < 0 or abs_tol < 0:
         raise ValueError("tolerances must be non-negative")
-    a, b = float(a), float(b)
     allowed = max(float(rel_tol) * max(abs(a), abs(b)), float(abs_tol))
-    return a == b or (math.isfinite(a) and math.isfinite(b) and abs(a - b) <= allowed)
+    return a == b or (cmath.isfinite(a) and cmath.isfinite(b) and abs(a - b) <= allowed)
 
 
 _STAND_INS: tuple[tuple[object, Callable[..., Any]], ...] = (
@@ -52,6 +60,7 @@ _STAND_INS: tuple[tuple[object, Callable[..., Any]], ...] = (
     (math.isqrt, _isqrt),
     (math.factorial, _factorial),
     (math.isclose, _isclose),
+    (cmath.isclose, _isclose_complex),
     *library.STAND_INS,
 )
 

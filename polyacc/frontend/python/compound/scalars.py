@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import cmath
 import functools
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -78,7 +79,7 @@ def apply(cx: Context, site: Site, function: Callable[..., Any], *operands: Valu
     """`function` is one that `find` knows."""
     rule = find(function)
     example = quietly(function, *map(_example, operands))
-    if rule is None or example is None:
+    if rule is None or example is None or quietly(inspect.signature(rule).bind, site, *operands) is None:
         kinds = " and ".join(map(describe, operands))
         raise Refusal(
             f"`{getattr(function, '__name__', 'conjugate')}` is not defined for {kinds or 'no arguments'}"
