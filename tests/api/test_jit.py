@@ -61,8 +61,8 @@ def test_works_as_a_method():
 def test_bad_options_are_named():
     with pytest.raises(ValueError, match="target must be one of auto, cuda, sim, cpu, not 'gpu'"):
         polyacc.jit(target="gpu")
-    with pytest.raises(TypeError, match="unknown option 'fastmath'"):
-        polyacc.jit(fastmath=True)
+    with pytest.raises(TypeError, match="unknown option 'forceobj'"):
+        polyacc.jit(forceobj=True)
     with pytest.raises(TypeError, match=r"expected a function.*not str"):
         polyacc.jit("cuda")
 

@@ -40,7 +40,9 @@ def _takes_rest(code: CodeType) -> bool:
 class PythonSource:
     def __init__(self, function: Callable[..., Any], exact: bool) -> None:
         if not isinstance(function, FunctionType):
-            is_signature = isinstance(function, str | list) or is_from_numba(function)
+            is_signature = (isinstance(function, str | list) and "(" in str(function)) or is_from_numba(
+                function
+            )
             raise TypeError(
                 f"expected a function written with `def` or `lambda`, not {type(function).__name__}"
                 + ": leave out Numba's signature, since the types come from each call" * is_signature
