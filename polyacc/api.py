@@ -60,7 +60,7 @@ def jit(
 ) -> JitFunction | Callable[[Callable[..., Any]], JitFunction]:
     """Compiles a function of plain loops when it is first called. Use it as `@jit` or `@jit(...)`.
 
-    target: "cuda", "sim" (the GPU's kernels, simulated), "cpu", or "auto" (a GPU if there is one).
+    target: "cuda", "sim" (the GPU's kernels, simulated), "cpu", or "auto" (whichever is faster).
     exact: keep the source's order of float operations, and raise wherever CPython does.
     strict: raise where a PerformanceWarning would be given.
     ftz: flush float32 subnormals to zero in GPU kernels.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -16,7 +15,7 @@ from polyacc.ir import Made, Named, Returned, ReturnedView, ReturnForm, Type, Va
 from polyacc.ir.evaluate import Values, evaluate
 from polyacc.runtime.arrays import DeviceArray
 from polyacc.runtime.outcome import Raised
-from polyacc.runtime.views import bfloat16
+from polyacc.runtime.views import numpy_type
 
 
 def input_values(bound: BoundCall) -> dict[str, int | float]:
@@ -39,7 +38,7 @@ def with_outputs(
     arrays, values = dict(bound.arrays), input_values(bound)
     for array in function.outputs:
         shape = tuple(evaluate(extent, values) for extent in array.shape)
-        arrays[array.name] = allocate(shape, _dtype(array.type))
+        arrays[array.name] = allocate(shape, numpy_type(array.type))
     return replace(bound, arrays=arrays)
 
 
@@ -97,12 +96,7 @@ def _view(array: Any, form: ReturnedView, results: Values) -> Any:
 def _scalar(value: float, type: Type, as_python: bool) -> Any:
     if as_python or type.bits > 64:
         return float(value) if type.is_float else int(value) if type.is_integer else bool(value)
-    return _dtype(type).type(value)
-
-
-@functools.cache
-def _dtype(type: Type) -> np.dtype[Any]:
-    return bfloat16() if type is Type.BF16 else np.dtype(type.value)
+    return numpy_type(type).type(value)
 
 
 def exception_for(raised: Raised) -> BaseException:

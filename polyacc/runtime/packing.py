@@ -10,7 +10,7 @@ import numpy as np
 
 from polyacc.ir import Array, Type, Var
 from polyacc.ir.layout import parameter_layout
-from polyacc.runtime.views import bfloat16
+from polyacc.runtime.views import numpy_type
 
 _FORMATS = {
     Type.I8: "b",
@@ -26,15 +26,10 @@ _FORMATS = {
 }
 
 
-def _short_float(type: Type) -> np.dtype[Any]:
-    """NumPy's type. `struct` would raise where rounding overflows."""
-    return bfloat16() if type is Type.BF16 else np.dtype(type.value)
-
-
 def _encoder(type: Type) -> Callable[[Any], bytes]:
     if type.is_integer:
         return lambda value: int(value).to_bytes(type.size, "little", signed=type.is_signed)
-    scalar = _short_float(type)
+    scalar = numpy_type(type)  # `struct` would raise where rounding overflows
 
     def encode(value: Any) -> bytes:
         if type is Type.F32 and abs(float(value)) < 2.0**127:
@@ -48,7 +43,7 @@ def _encoder(type: Type) -> Callable[[Any], bytes]:
 def _decode(data: bytes, type: Type) -> int | float:
     if type.is_integer:
         return int.from_bytes(data, "little", signed=type.is_signed)
-    return float(np.frombuffer(data, _short_float(type))[0])
+    return float(np.frombuffer(data, numpy_type(type))[0])
 
 
 def _struct(types: Sequence[Type], offsets: Sequence[int], formats: Sequence[str | None]) -> struct.Struct:

@@ -21,11 +21,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from polyacc.runtime.streams import EVENT_WITHOUT_TIMING
+
 #: Long enough on the bus to dwarf Python's work for each chunk.
 CHUNK_BYTES = 4 << 20
 #: Each thread copies 5 to 10 GB/s, and the bus carries up to about 55.
 MAX_THREADS = 6
-_EVENT_WITHOUT_TIMING = 2
 
 #: Returns once a copy has ended.
 _Wait = Callable[[], object]
@@ -62,7 +63,7 @@ class Ring:
             undo.callback(call, "cuMemFreeHost", start)
             self._slots = []
             for at in range(count):
-                event = call("cuEventCreate", _EVENT_WITHOUT_TIMING)
+                event = call("cuEventCreate", EVENT_WITHOUT_TIMING)
                 undo.callback(call, "cuEventDestroy", event)
                 self._slots.append(_Slot(start + at * CHUNK_BYTES, event))
             undo.pop_all()

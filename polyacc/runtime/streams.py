@@ -18,7 +18,7 @@ from typing import Any, Protocol
 
 #: CU_STREAM_LEGACY, which the driver's synchronous copies are ordered with.
 STREAM = 1
-_EVENT_THAT_SLEEPS, _EVENT_WITHOUT_TIMING = 1, 2
+_EVENT_THAT_SLEEPS, EVENT_WITHOUT_TIMING = 1, 2
 #: How long arrays gather before one event covers them all.
 _GATHERING_S = 0.02
 
@@ -49,6 +49,8 @@ class Streams:
         self._lock = threading.RLock()
         #: The arrays that queued work may still use, by address.
         self._held: dict[int, Lent] = {}
+        #: The addresses that were used since the releaser last recorded its event.
+        self._renewed: set[int] = set()
         self._held_bytes = 0
         self._any_held = threading.Event()
 
@@ -91,15 +93,16 @@ class Streams:
             self._held_bytes += new_bytes
             for array in arrays:
                 held[array.address] = array
+                self._renewed.add(array.address)
         return True
 
     @cached_property
     def _link(self) -> Any:
-        return self._call("cuEventCreate", _EVENT_WITHOUT_TIMING)
+        return self._call("cuEventCreate", EVENT_WITHOUT_TIMING)
 
     @cached_property
     def _has_releaser(self) -> bool:
-        event = self._call("cuEventCreate", _EVENT_WITHOUT_TIMING | _EVENT_THAT_SLEEPS)
+        event = self._call("cuEventCreate", EVENT_WITHOUT_TIMING | _EVENT_THAT_SLEEPS)
         try:
             threading.Thread(None, self._release_forever, "polyacc-release", [event], daemon=True).start()
         except RuntimeError:  # The system refuses a thread, or the interpreter is exiting.
@@ -113,14 +116,14 @@ class Streams:
 
     def _release_finished(self, event: Any) -> None:
         with self._lock:
-            before = self._held.copy()
+            self._renewed.clear()
         # After a failure no work is left, and the caller's next request reports it.
         with contextlib.suppress(RuntimeError, MemoryError):
             self._activate()
             self._call("cuEventRecord", event, STREAM)
             self._call("cuEventSynchronize", event)
         with self._lock:
-            self._held = {at: array for at, array in self._held.items() if before.get(at) is not array}
+            self._held = {at: array for at, array in self._held.items() if at in self._renewed}
             self._held_bytes = sum(array.nbytes for array in self._held.values())
             if not self._held:
                 self._any_held.clear()

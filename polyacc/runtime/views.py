@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from polyacc.ir import Type
 from polyacc.ir.layout import PACK_BYTES
 
 View: TypeAlias = NDArray[Any]
@@ -58,6 +59,12 @@ def bfloat16() -> np.dtype[Any]:
 
     dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
     return dtype
+
+
+@functools.cache
+def numpy_type(type: Type) -> np.dtype[Any]:
+    """Of a type of at most 64 bits."""
+    return bfloat16() if type is Type.BF16 else np.dtype(type.value)
 
 
 def dense_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:

@@ -26,10 +26,10 @@ class Luggage:
         for identity, (_, text) in self.files.items():
             syntax.supply_text(identity, text)
         for each in _copied_with(function):  # cloudpickle may have dropped the names, which messages need.
-            if (file := self.files.get(syntax.identity(each.__code__))) and file[
-                0
-            ] != each.__code__.co_filename:
-                each.__code__ = each.__code__.replace(co_filename=file[0])
+            code = each.__code__
+            name, _ = self.files.get(syntax.identity(code), (code.co_filename, ""))
+            if name != code.co_filename:
+                each.__code__ = code.replace(co_filename=name)
         for name, value in self.annotated.items():
             function.__globals__.setdefault(name, value)
 
