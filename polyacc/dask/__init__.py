@@ -3,7 +3,7 @@
 try:
     import dask.array  # noqa: F401
 except ImportError as error:
-    raise ImportError("polyacc.dask needs Dask: pip install 'polyacc[dask]'") from error
+    raise ImportError("polyacc.dask needs Dask: pip install 'dask[array,distributed]'") from error
 
 from polyacc.dask.blocks import map_blocks
 from polyacc.dask.errors import NotSplittable
