@@ -31,7 +31,9 @@ def test_a_complex_result_of_a_size_that_the_data_gives(target):
 
 @pytest.mark.parametrize("align", [False, True])
 def test_only_the_fields_in_use_travel(align):
-    p = np.ones(40, np.dtype([("tag", "u1"), ("at", "f8", 3), ("speed", "f4", 3), ("spare", "f8")], align=align))
+    p = np.ones(
+        40, np.dtype([("tag", "u1"), ("at", "f8", 3), ("speed", "f4", 3), ("spare", "f8")], align=align)
+    )
     compiled = polyacc.jit(drift, target="sim", strict=True, _checked=True)
     compiled.verify(p, 0.5)
     assert compiled.profile(p, 0.5).transfer_bytes == 2 * p["at"].nbytes + p["speed"].nbytes
