@@ -9,7 +9,7 @@ import pytest
 from polyacc import CompileError
 from tests.frontend_python.helpers import define, ordered, translate
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::RuntimeWarning"), pytest.mark.usefixtures("unoptimised")]
 
 
 def same(got, want, what):

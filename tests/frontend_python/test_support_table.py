@@ -68,6 +68,7 @@ def test_the_table_lists_exactly_the_known_functions():
     assert [name for function, name in documented.items() if function not in implemented] == []
 
 
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("area", ROWS)
 def test_each_example_agrees_with_python(area):
     *lines, last = (line.strip("`") for line in ROWS[area][1].split("<br>"))
