@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from polyacc.frontend.python.arrays.sizes import BACK, ONE, ZERO, Shape, resolve, trip_count
+from polyacc.frontend.python.arrays import sizes
+from polyacc.frontend.python.arrays.sizes import Shape, resolve
 from polyacc.frontend.python.kinds import Kind
 from polyacc.frontend.python.values import Axis, Refusal, Reshaping, Scalar, Site, Slice, View
 from polyacc.ir import Array, Expr, Load, Op, Subscript, build, source_name
 
-__all__ = ["BACK", "ONE", "ZERO", "trip_count"]
+ZERO, ONE = sizes.ZERO, sizes.ONE
+trip_count = sizes.trip_count
 
 WHOLE_AXIS = Slice(None, None, ONE)
 NEW_AXIS = Axis(0, ZERO, ONE)

@@ -215,8 +215,6 @@ def _plain(
     out: Value = NONE,
     keepdims: Value = ZERO_VALUE,
 ) -> Value:
-    if needs_elements.startswith("arg") and isinstance(a, Masked):
-        a = storage.materialise(cx, site, a)  # positions count among the selected elements
     return elementwise.store_result(
         cx, site, out, reduce(cx, site, a, axis, keepdims, combine, needs_elements)
     )
@@ -246,6 +244,19 @@ def _position(beats: Op, lane: Lane) -> Expr:
         if first_nan:
             lane.assign(first_nan, build.minimum(first_nan, build.select(is_nan(value), here, none)))
     return build.select(sizes.equal(first_nan, none), position, first_nan) if first_nan else position
+
+
+def _where_extreme(
+    beats: Op,
+    cx: Context,
+    site: Site,
+    a: Value,
+    axis: Value = NONE,
+    out: Value = NONE,
+    keepdims: Value = ZERO_VALUE,
+) -> Value:
+    selected = storage.as_array(cx, site, a)  # after a mask, positions count among what it selects
+    return _plain(functools.partial(_position, beats), "extreme", cx, site, selected, axis, out, keepdims)
 
 
 def _count_nonzero(lane: Lane) -> Expr:
@@ -291,8 +302,8 @@ _METHODS: Handlers = {
     "std": functools.partial(_spread, True, False),
     "min": functools.partial(_plain, functools.partial(_extreme, Op.MINIMUM), "minimum"),
     "max": functools.partial(_plain, functools.partial(_extreme, Op.MAXIMUM), "maximum"),
-    "argmin": functools.partial(_plain, functools.partial(_position, Op.LT), "argmin"),
-    "argmax": functools.partial(_plain, functools.partial(_position, Op.GT), "argmax"),
+    "argmin": functools.partial(_where_extreme, Op.LT),
+    "argmax": functools.partial(_where_extreme, Op.GT),
     "all": all_true,
     "any": any_true,
     "cumsum": functools.partial(_running, Op.ADD),
