@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks import report
 from benchmarks.ceilings import measure_machine
-from benchmarks.kernels import KERNELS, SIZES, Kernel, learning
+from benchmarks.kernels import GROUPS, KERNELS, SIZES, Kernel
 from benchmarks.kernels.definition import Extents
 from benchmarks.peers import PEERS
 from benchmarks.results import Machine, Run, as_json, read_run
@@ -29,8 +29,6 @@ from polyacc.settings import TARGETS, Settings
 _DEFAULT_SIZES = {"cuda": ["extralarge"], "cpu": ["medium"], "sim": ["small"]}
 #: Small arrays would show these kernels' overheads, not their traffic.
 _MEMORY_BOUND_SIZES = {"cuda": ["extralarge", "huge"], "cpu": ["extralarge"], "sim": ["large"]}
-_OTHERS = [found.name for found in vars(learning).values() if isinstance(found, Kernel)]
-_GROUPS = {"polybench": [name for name, kernel in KERNELS.items() if name not in _OTHERS]}
 _INTERRUPTED = 130
 
 Job = tuple[Kernel, Extents]
@@ -110,7 +108,7 @@ def _save(run: Run, options: argparse.Namespace) -> None:
 def _parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("kernels", nargs="*", metavar="KERNEL", help=f"of {', '.join(KERNELS)}, or polybench; by default all")
+    add("kernels", nargs="*", metavar="KERNEL", help=f"of {', '.join([*KERNELS, *GROUPS])}; by default all")
     add("--target", choices=TARGETS, default="auto", help="default: a GPU if there is one")
     add("--size", type=_size, action="append", help=f"{', '.join(SIZES)}, or extents as in 512,512,64")
     add("--peers", type=_peers, default=PEERS, help=f"some of {','.join(PEERS)}, or none")
@@ -130,7 +128,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--chart", type=_chart, metavar="OUT", help="also draw them, as .svg, .png or .pdf")
     add("--compare", type=Path, nargs=2, metavar=("OLD", "NEW"), help="compare two JSON files; runs nothing")
     options = parser.parse_intermixed_args(argv)
-    options.kernels = [name for word in options.kernels for name in _GROUPS.get(word, [word])]
+    options.kernels = [name for word in options.kernels for name in GROUPS.get(word, [word])]
     if unknown := [name for name in options.kernels if name not in KERNELS]:
         parser.error(f"no kernel {unknown[0]!r}: choose from {', '.join(KERNELS)}")
     if options.chart and options.compile_only:

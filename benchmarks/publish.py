@@ -20,18 +20,20 @@ from polyacc.settings import Settings
 
 _ROOT = Path(__file__).parents[1]
 _PAGE = _ROOT / "docs" / "performance.md"
+_ON_THE_CPU = "--target cpu --size large --peers numpy,numba,prange --peer-cap numpy=3"
 #: By section. Without a GPU, that for `cuda` has `_COMPILE_ONLY`.
 _COMMANDS = {
     "cuda": "--target cuda",
     "sim": "--target sim",
-    "cpu": "polybench --target cpu --size large --peers numpy,numba,prange --peer-cap numpy=3 --budget 480",
+    "cpu": f"polybench {_ON_THE_CPU} --budget 480",
+    "cpu-others": f"others {_ON_THE_CPU} --budget 150",
 }
 _COMPILE_ONLY = "--compile-only --size extralarge"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.publish", description=__doc__)
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help="cuda, sim or cpu; by default all")
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(_COMMANDS)}; by default all")
     sections = parser.parse_args(argv).sections or list(_COMMANDS)
     if not set(sections) <= set(_COMMANDS):
         parser.error(f"choose from {', '.join(_COMMANDS)}")

@@ -8,7 +8,7 @@ import pytest
 
 import polyacc
 from benchmarks.checking import Reference, WrongResult, outputs_of, require_equal
-from benchmarks.kernels import KERNELS
+from benchmarks.kernels import GROUPS, KERNELS
 from benchmarks.peers import PEERS, Absent, find_peer
 from polyacc.measuring.measurement import footprint
 
@@ -24,6 +24,11 @@ def tiny(kernel):
 def plain(name):
     kernel = KERNELS[name]
     return Reference("plain Python", outputs_of(kernel, kernel.loops, tiny(kernel)))
+
+
+def test_the_groups_divide_the_kernels():
+    assert {name: len(group) for name, group in GROUPS.items()} == {"polybench": 30, "others": 15}
+    assert {*GROUPS["polybench"], *GROUPS["others"]} == set(KERNELS)
 
 
 @every_kernel
