@@ -65,7 +65,7 @@ def _stage(options: argparse.Namespace) -> str:
     if options.emit == "ir":
         return format_function(sample.function)
     if options.emit in ("model", "schedule"):
-        return pipeline.dump(sample.function, sample.values, chosen, options.emit)
+        return pipeline.dump(sample.function, sample.values, _tuned(sample, chosen), options.emit)
     variant = _variant(sample, chosen, options.strict)
     if variant.serial_reason:
         warnings.warn(_no_kernels(sample, variant), PerformanceWarning, stacklevel=1)
