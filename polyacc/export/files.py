@@ -39,9 +39,8 @@ def header(interface: Interface, options: Options) -> str:
     return _paragraphs(
         f"{origin(interface, options)}\n#ifndef {guard}\n#define {guard}",
         "#include <stdbool.h>\n#include <stdint.h>",
-        '#ifdef __cplusplus\nextern "C" {\n#endif',
-        "\n".join([*interface.structs, *map(comment, interface.notes), f"{interface.prototype};"]),
-        "#ifdef __cplusplus\n}\n#endif",
+        "\n".join([*interface.structs, *map(comment, interface.notes)]),
+        f'#ifdef __cplusplus\nextern "C" {interface.cpp_prototype};\n#else\n{interface.prototype};\n#endif',
         "#endif",
     )
 
@@ -145,6 +144,7 @@ class _Writer:
         lines = [
             *self._opening(spell),
             *self._extents(spell, exported),
+            *self._idleness(spell, exported),
             "",
             *(
                 f"polyacc_assume(run, {spell(guard.condition)}, "
@@ -205,6 +205,19 @@ class _Writer:
             }
             yield f"int64_t {name};"
             yield from ("{", *indented([*self._pointers(spell, places), f"{name} = {value};"]), "}")
+
+    def _idleness(self, spell: Expressions, exported: Exported) -> Iterator[str]:
+        """Judged by the arrays whose size the call decides: those that it writes, if there are any."""
+        sized = {
+            array.name: buffer
+            for buffer in self._interface.buffers
+            for array in buffer.arrays
+            if walk.variables(*(build.substitute(extent, exported.extents) for extent in buffer.shape))
+        }
+        moved = [each for each in exported.variant.transfers if each.array in sized]
+        telling = [each for each in moved if each.written] or moved
+        if counts := dict.fromkeys(size_in_bytes(spell, 1, sized[each.array].shape) for each in telling):
+            yield f"run->is_idle = {' && '.join(f'!{count}' for count in counts)};"
 
     def _buffers(self, spell: Expressions, exported: Exported) -> Iterator[str]:
         transfers = {each.array: each for each in exported.variant.transfers}

@@ -46,6 +46,8 @@ class Interface:
     parameters: list[str] = field(default_factory=list)
     structs: list[str] = field(default_factory=list)
     externals: list[str] = field(default_factory=list)
+    #: What C++ needs in place of a parameter's declaration: it has more keywords, and no variable extents.
+    in_cpp: dict[str, str] = field(default_factory=dict)
     #: For each scalar, and each buffer's name: C for its value within the exported function.
     scalars: dict[Var, str] = field(default_factory=dict)
     pointers: dict[str, str] = field(default_factory=dict)
@@ -65,7 +67,14 @@ class Interface:
 
     @property
     def prototype(self) -> str:
-        return f"{self.returned_type} {self.function.name}({', '.join(self.parameters) or 'void'})"
+        return self._prototype(self.parameters)
+
+    @property
+    def cpp_prototype(self) -> str:
+        return self._prototype([self.in_cpp.get(each, each) for each in self.parameters])
+
+    def _prototype(self, parameters: Sequence[str]) -> str:
+        return f"{self.returned_type} {self.function.name}({', '.join(parameters) or 'void'})"
 
     def refuse(self, message: str, hint: str = "", position: ir.Position | None = None) -> NoReturn:
         where = position or self.function.position
@@ -79,6 +88,12 @@ def of_python(function: Function, argument_names: Collection[str]) -> Interface:
         interface.refuse(
             "the size of the array that it returns depends on the data", "fill a parameter instead"
         )
+    passed = {item.name for item in function.parameters}
+    interface.notes += (
+        f"`{name}` is no parameter: its value in the export is compiled in."
+        for name in argument_names
+        if name not in passed
+    )
     written = walk.written_by(function.body)
     for item in function.parameters:
         if item.name not in argument_names and item not in function.outputs:
@@ -111,7 +126,8 @@ def of_c(source: CSource) -> Interface:
         interface.refuse("how it reads its arrays depends on whether they overlap")
     names = Identifiers()
     for parameter in source.parameters:
-        _add_parameter(interface, parameter, names[parameter.name] if source.is_fragment else parameter.name)
+        safe_name = names[parameter.name]
+        _add_parameter(interface, parameter, safe_name if source.is_fragment else parameter.name, safe_name)
     definition = definitions.functions[source.name]
     interface.tests_pointers = any(map(_tests_a_pointer, descendants(*reachable(definition, definitions))))
     if definition.declared and definition.declared.kind == "struct":
@@ -140,7 +156,7 @@ def _with_results(interface: Interface, names: Identifiers) -> Interface:
     return interface
 
 
-def _add_parameter(interface: Interface, parameter: Parameter, name: str) -> None:
+def _add_parameter(interface: Interface, parameter: Parameter, name: str, cpp_name: str) -> None:
     node = parameter.declaration
     assert node and node.declared
 
@@ -166,7 +182,9 @@ def _add_parameter(interface: Interface, parameter: Parameter, name: str) -> Non
     else:
         interface.scalars |= {part: name for part in parameter.parts.values() if isinstance(part, Var)}
     if not is_external:
-        interface.parameters.append(_declarator(interface, spelled, name, extents))
+        earlier = [variable for variable, text in interface.scalars.items() if text == variable.name]
+        interface.parameters.append(_declarator(spelled, name, extents, earlier))
+        interface.in_cpp[interface.parameters[-1]] = _declarator(spelled, cpp_name, extents, ())
     elif node.declared.kind in ("pointer", "scalar"):
         interface.externals.append(f"extern {spelled} {'*' * (node.declared.kind == 'pointer')}{name};")
     else:
@@ -216,12 +234,11 @@ def _element_type(interface: Interface, node: Node, type: Type | None) -> str:
     return "const " * spelled.startswith("const ") + (c_type(type) if type else "void")
 
 
-def _declarator(interface: Interface, element: str, name: str, extents: Sequence[Expr | None]) -> str:
-    """Extents are kept where a header can spell them."""
+def _declarator(element: str, name: str, extents: Sequence[Expr | None], scalars: Collection[Var]) -> str:
+    """Extents are kept where constants and `scalars` can spell them."""
     if not extents:
         return f"{element} {name}"
-    own = {variable: text for variable, text in interface.scalars.items() if text == variable.name}
-    sizes = [extent and _plain(extent, own) for extent in extents]
+    sizes = [extent and _plain(extent, scalars) for extent in extents]
     is_struct = "struct " in element or element.endswith("void")
     if len(sizes) == 1 and (is_struct or not sizes[0]):
         return f"{element} *{name}"

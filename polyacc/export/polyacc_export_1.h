@@ -103,6 +103,8 @@ typedef struct {
   char reason[512];
   /* It ended on a guard, so other code for the GPU may take the call. */
   bool declined;
+  /* Its arrays are empty, so it loses nothing if no code for the GPU takes it. */
+  bool is_idle;
   /* It has begun to write the caller's arrays, so no other code can. */
   bool committed;
   /* The context is current, and the slots are in the GPU's memory. */
@@ -343,6 +345,7 @@ static inline void polyacc_serve(const char *name, polyacc_code *const *on_gpu, 
       snprintf(message, sizeof message, "polyacc: %.200s() %s: %s", name,
                run.committed ? "lost its results" : "cannot run on the GPU", run.reason);
   }
+  if (run.declined && run.is_idle) *message = '\0';
   if (run.committed || (*message && polyacc_is_on("POLYACC_STRICT"))) {
     POLYACC_ON_ERROR(message);
     return;

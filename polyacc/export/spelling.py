@@ -16,8 +16,14 @@ _KEYWORDS = """alignas alignof asm auto bool break case char const constexpr con
 _MACROS = "errno linux math_errhandling sched_priority stderr stdin stdout unix"
 _MATH = (*MATH_FUNCTIONS, "fabs", "fmax", "fmin", "isinf", "isnan", "signbit")
 _TAKEN = frozenset([*_KEYWORDS.split(), *_MACROS.split(), *_MATH, *(f"{name}f" for name in _MATH), "main"])
+#: C++ may include the header.
+_CPP_KEYWORDS = """and and_eq bitand bitor catch class co_await co_return co_yield compl concept const_cast
+    consteval constinit decltype delete dynamic_cast explicit export friend mutable namespace new noexcept not
+    not_eq operator or or_eq private protected public reinterpret_cast requires static_cast template this
+    throw try typeid typename using virtual xor xor_eq"""
 #: What generated functions call their own variables.
-_OWN = frozenset({"buffers", "call", "given", "run"})
+_OWN = ("buffers", "call", "given", "run")
+_AVOIDED = _TAKEN.union(_CPP_KEYWORDS.split(), _OWN)
 #: The system's headers may have a macro or a type of such a name.
 _SYSTEM_STYLE = re.compile(r"[A-Z]+_\w+|[A-Z0-9]{3,}|\w+_t")
 _WIDTH = 110
@@ -48,7 +54,7 @@ class Identifiers:
             stem = "_".join(re.findall(r"[A-Za-z0-9]+", source))
             if not re.match(r"(?!polyacc|POLYACC)[A-Za-z]", stem):
                 stem = f"v{stem}"
-            if stem in _TAKEN or stem in _OWN or ("." not in source and _SYSTEM_STYLE.fullmatch(stem)):
+            if stem in _AVOIDED or ("." not in source and _SYSTEM_STYLE.fullmatch(stem)):
                 stem += "_"
             numbered = (f"{stem.rstrip('_')}_{number}" for number in range(2, len(self._used) + 3))
             self._names[name] = next(each for each in (stem, *numbered) if each not in self._used)

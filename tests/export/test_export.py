@@ -1,6 +1,7 @@
 """`polyacc export`, as its users meet it: the C is built, linked and run."""
 
 import ctypes
+import shutil
 import subprocess
 
 import numpy as np
@@ -162,12 +163,15 @@ def test_ordered_code_takes_every_call_that_the_gpu_cannot(bench, original, shif
     monkeypatch.setenv("POLYACC_STRICT", "1")
     bench.run(exported.shift, 200, -5, data[5:], before)
     assert "error: polyacc: shift() cannot run on the GPU: it was not exported for" in capfd.readouterr().err
+    for n in (0, -3):
+        bench.run(exported.shift, n, -5, data, before)
+    assert not capfd.readouterr().err, "empty loops need no GPU"
 
 
 PYTHON = '''
 import numpy as np
 
-def statistics(é, int, errno):
+def statistics(é, int, errno, verbose=False):
     """*/ ??/"""
     squares, count = np.zeros(é.shape[1]), 0
     for i in range(é.shape[0]):
@@ -187,7 +191,8 @@ def test_a_python_function_takes_pointers_and_extents(bench, capfd):
     out = bench.export(path, "é=float64[70,9]", "int=int64[9]", "errno=0.5")
     prototype = "void statistics(const double *v, int64_t shape_0, int64_t shape_1, int64_t *int_, "
     assert capfd.readouterr().out.startswith(prototype)
-    assert "must have shape_1 elements" in (out / "statistics_gpu.h").read_text()
+    header = (out / "statistics_gpu.h").read_text()
+    assert "must have shape_1 elements" in header and "`verbose` is no parameter" in header
     exported, x, got, expected = bench.build(out), floats(50, 11), np.zeros(11, int), np.zeros(11, int)
     squares, count, last = np.zeros(11), np.zeros(1, int), np.zeros(1)
     scope = {}
@@ -243,6 +248,18 @@ def test_exports_link_into_one_program_that_runs_without_a_gpu(bench, shift, tmp
     assert done.stdout == "19" and done.stderr.count("driver is not installed. It ran in order") == 2
     done = subprocess.run([program, "null"], capture_output=True, text=True, check=False, cwd=tmp_path)
     assert done.returncode and "exported for pointers that are not null, but `extra` is" in done.stderr
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
+def test_cpp_can_include_the_header(tmp_path):
+    (tmp_path / "f.c").write_text(
+        "void f(int class, int m, const double old[class][m], double new[m][3], float *this)"
+        "{ for (int i = 0; i < 999; i++) this[i] = 1; }"
+    )
+    assert main(["export", str(tmp_path / "f.c"), "-o", str(tmp_path)]) == 0
+    caller = '#include "f_gpu.h"\nvoid g(double *a, double b[][3], float *c) { f(1, 2, a, b, c); }'
+    command = ["c++", "-Wall", "-pedantic-errors", "-fsyntax-only", "-I", tmp_path, "-xc++", "-"]
+    subprocess.run(command, input=caller, text=True, check=True)
 
 
 @pytest.mark.parametrize(
