@@ -33,7 +33,9 @@ _COMPILE_ONLY = "--compile-only --size extralarge"
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.publish", description=__doc__)
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(_COMMANDS)}; by default all")
+    parser.add_argument(
+        "sections", nargs="*", metavar="SECTION", help=f"of {', '.join(_COMMANDS)}; by default all"
+    )
     sections = parser.parse_args(argv).sections or list(_COMMANDS)
     if not set(sections) <= set(_COMMANDS):
         parser.error(f"choose from {', '.join(_COMMANDS)}")

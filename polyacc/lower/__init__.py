@@ -28,6 +28,7 @@ from polyacc.ir import (
 from polyacc.lower.column_panels import lower_column_panels
 from polyacc.lower.contraction import lower_contraction
 from polyacc.lower.cpu.chunks import lower_chunks
+from polyacc.lower.cpu.pivots import lower_pivot_rows
 from polyacc.lower.cpu.waves import lower_waves
 from polyacc.lower.graphs import with_graphs
 from polyacc.lower.homes import Homes
@@ -190,6 +191,8 @@ def _kernel(node: Parallel, site: Site, launcher: Launcher) -> Body:
             return lower_packed(node, node.mapping, site, launcher)
         case Contraction():
             return lower_contraction(node, node.mapping, site, launcher)
+        case Pivots() if launcher.options.target == "cpu":
+            return lower_pivot_rows(node, node.mapping, site, launcher)
         case Pivots():
             return lower_pivots(node, node.mapping, site, launcher)
         case Panels():

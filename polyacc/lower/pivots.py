@@ -25,25 +25,18 @@ from polyacc.ir import (
     Op,
     Var,
     build,
-    walk,
 )
 from polyacc.ir.program import WARP_SIZE
 from polyacc.lower.launch import ONE, THREAD_IN_BLOCK, Design, HostCode, Launcher, unfold
-from polyacc.lower.loops import only_if, substituted
+from polyacc.lower.loops import only_if
+from polyacc.lower.pivot_source import CUTS, LineKey, PivotSource
 from polyacc.lower.site import Site
-from polyacc.model.context import extremes, project
-from polyacc.schedule.strides import fastest_first
 from polyacc.schedule.tree import Line, Parallel, Pivots
 
 ZERO = build.const(0)
 _BLOCK = Geometry("block", 0)
-#: The axis that a step's line cuts at the step: 0 numbers the rows, and 1 the columns.
-_CUTS: Mapping[Line, int] = {"row": 0, "column": 1}
 #: What one thread keeps of the matrices in its registers.
 _BYTES_A_THREAD = 128
-
-#: An array's line, by the axis that it cuts.
-_Key = tuple[Array, int]
 
 
 @dataclass(frozen=True)
@@ -83,27 +76,17 @@ def lower_pivots(node: Parallel, mapping: Pivots, site: Site, launcher: Launcher
 class _Lowering:
     def __init__(self, node: Parallel, mapping: Pivots, site: Site, launcher: Launcher) -> None:
         self._node, self._mapping, self._site, self._launcher = node, mapping, site, launcher
-        group, axes, names = node.group, node.band.axes, site.names
-        first = group.statements[0]
-        self._step, *self._counters = (first.counters[depth] for depth in group.free_loops[first])
-        # Loops that the host runs leave their counters to be worked out.
-        self._fixed = {
-            counter: site.value(extremes(project(group.domains[first], [depth]))[0])
-            for depth, counter in enumerate(first.counters)
-            if depth not in group.free_loops[first]
-        }
-        self._own = {place.array: place for place, line in mapping.lines.items() if line == "own"}
-        self._contiguous = axes.index(fastest_first(group, axes)[0])
-        self._limits = [(site.start(axis), site.stop(axis)) for axis in axes]
+        axes, names = node.band.axes, site.names
+        self._source = source = PivotSource(node, mapping, site)
+        self._counters, self._contiguous, self._limits = source.counters, source.contiguous, source.limits
         self._block = names.variable("block"), names.variable("end")
         self._threads = (4, 2) if launcher.options.tiny_tiles else (WARP_SIZE, 8)
-        keys = ((place.array, _CUTS[line]) for place, line in mapping.lines.items() if line != "own")
         #: Indexed by version, step and point.
         self._saved = {
             (array, cut): build.dense_array(
                 names.fresh("saved"), array.type, [2, mapping.steps, site.extent(axes[1 - cut])]
             )
-            for array, cut in dict.fromkeys(keys)
+            for array, cut in dict.fromkeys(source.lines.values())
         }
 
     def host(self) -> Body:
@@ -134,7 +117,7 @@ class _Lowering:
 
     def _rest(self) -> Body:
         along, across = self._threads
-        each = max(_BYTES_A_THREAD // sum(array.type.size for array in self._own), 4)
+        each = max(_BYTES_A_THREAD // sum(array.type.size for array in self._source.own), 4)
         sizes = [along * 4, across * min(each // 4, 8)]
         if self._launcher.options.tiny_tiles:
             sizes = [along * 2, across]
@@ -152,7 +135,7 @@ class _Lowering:
         )
         return self._launch(body, shared, build.mul(*counts))
 
-    def _launch(self, body: Body, shared: Mapping[_Key, Array], tiles: Expr) -> Body:
+    def _launch(self, body: Body, shared: Mapping[LineKey, Array], tiles: Expr) -> Body:
         """No device holds more tiles than a grid has blocks, and a loop around one would cost registers."""
         along, across = self._threads
         block = build.const(along), build.const(across), ONE
@@ -160,7 +143,7 @@ class _Lowering:
         launch = self._launcher.launch(self._site, self._node, design, (tiles, ONE, ONE))
         return only_if(build.apply(Op.GT, tiles, 0), launch)
 
-    def _shared(self, sizes: Sequence[int], versions: int) -> dict[_Key, Array]:
+    def _shared(self, sizes: Sequence[int], versions: int) -> dict[LineKey, Array]:
         return {
             (array, cut): build.dense_array(
                 self._site.names.fresh("line"), array.type, [versions, self._mapping.steps, sizes[1 - cut]]
@@ -197,7 +180,7 @@ class _Lowering:
         stop = build.minimum(build.add(start, size), build.select(is_after, high, first))
         return _Span(start, stop, size, self._offsets(axis, size), build.select(is_after, 1, 0))
 
-    def _tile(self, wanted: Sequence[_Span], shared: Mapping[_Key, Array]) -> Body:
+    def _tile(self, wanted: Sequence[_Span], shared: Mapping[LineKey, Array]) -> Body:
         names = self._site.names
         limits = HostCode(names)
         spans = [
@@ -223,9 +206,7 @@ class _Lowering:
 
     def _cells(self, point: _Point, counters: Mapping[Var, Expr]) -> Iterator[tuple[Var, Load]]:
         for array, register in point.registers.items():
-            own = self._own[array]
-            indices = tuple(build.substitute(index, {**self._fixed, **counters}) for index in own.indices)
-            yield register, replace(own, indices=indices)
+            yield register, self._source.cell(array, counters)
 
     @property
     def _steps_in_block(self) -> Expr:
@@ -239,13 +220,13 @@ class _Lowering:
                 build.all_of(span.has(offset) for span, offset in places),
                 dict(zip(self._counters, (build.add(span.start, at) for span, at in places), strict=True)),
                 dict(zip(self._counters, (span.at(offset) for span, offset in places), strict=True)),
-                {array: self._site.names.variable("own", array.type) for array in self._own},
+                {array: self._site.names.variable("own", array.type) for array in self._source.own},
             )
 
-    def _saved_cell(self, key: _Key, version: Expr, step: Expr, at: Expr) -> Load:
+    def _saved_cell(self, key: LineKey, version: Expr, step: Expr, at: Expr) -> Load:
         return Load(self._saved[key], (version, step, build.sub(at, self._limits[1 - key[1]][0])))
 
-    def _fetch(self, key: _Key, spans: Sequence[_Span], shared: Array) -> For:
+    def _fetch(self, key: LineKey, spans: Sequence[_Span], shared: Array) -> For:
         """Brings in a line that an earlier kernel has saved, in the version that this tile sees."""
         version, along = spans[key[1]].side, spans[1 - key[1]]
         assert version is not None
@@ -258,7 +239,7 @@ class _Lowering:
         return For(slot, THREAD_IN_BLOCK, build.mul(self._steps_in_block, along.size), threads, (copy,))
 
     def _one_step(
-        self, step: Var, spans: Sequence[_Span], points: Sequence[_Point], shared: Mapping[_Key, Array]
+        self, step: Var, spans: Sequence[_Span], points: Sequence[_Point], shared: Mapping[LineKey, Array]
     ) -> Body:
         """The pivot, then the rest of its row and column, then the other points."""
         cuts = [axis for axis, span in enumerate(spans) if span.side is None]
@@ -272,12 +253,17 @@ class _Lowering:
         return body
 
     def _update(
-        self, step: Var, point: _Point, on: Sequence[int], cuts: Sequence[int], shared: Mapping[_Key, Array]
+        self,
+        step: Var,
+        point: _Point,
+        on: Sequence[int],
+        cuts: Sequence[int],
+        shared: Mapping[LineKey, Array],
     ) -> Body:
         """The source's statements for one point. It lies on the step's lines that cut the axes `on`."""
 
         def value(place: Load, line: Line) -> Expr:
-            if line == "own" or (cut := _CUTS[line]) in on:
+            if line == "own" or (cut := CUTS[line]) in on:
                 return point.registers[place.array]
             is_after = build.apply(Op.GT, point.offsets[cut], step) if cut in cuts else build.FALSE
             return Load(
@@ -290,8 +276,6 @@ class _Lowering:
                 yield Assign(Load(shared[array, cut], (version, step, point.offsets[1 - cut])), register)
                 yield Assign(self._saved_cell((array, cut), version, step, at), register)
 
-        source = tuple(stmt for statement in self._node.group.statements for stmt in statement.body)
         values = {place: value(place, line) for place, line in self._mapping.lines.items()}
-        counters = {**self._fixed, **point.nearest, self._step: build.add(self._block[0], step)}
-        code = walk.rewrite_expressions(walk.replace_expressions(source, values), self._site.homes.place)
-        return *save(ZERO), *substituted(code, counters), *save(ONE)
+        code = self._source.code(build.add(self._block[0], step), point.nearest, values)
+        return *save(ZERO), *code, *save(ONE)

@@ -116,10 +116,12 @@ def checked(function, **options):
 
 
 @pytest.mark.parametrize("function", PIVOTED, ids=lambda function: function.__name__)
-def test_several_steps_a_trip_give_the_very_same_values(function):
-    compiled = polyacc.jit(function, target="sim", _tiny_tiles=True, _checked=function is with_routes)
+@pytest.mark.parametrize(("target", "launches"), [("sim", 3), ("cpu", 2)])
+def test_several_steps_a_trip_give_the_very_same_values(function, target, launches):
+    is_checked = function is with_routes and target == "sim"
+    compiled = polyacc.jit(function, target=target, _tiny_tiles=True, _checked=is_checked)
     arguments = PIVOTED[function]
-    assert strategies(compiled, *arguments(15)) == ["blocked"] * 3
+    assert strategies(compiled, *arguments(15)) == ["blocked"] * launches
     for n in (15, 8, 4, 1, 0):
         assert_identical(compiled, arguments(n))
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from polyacc.ir import Assign, Body, Expr, For, Geometry, Op, Var, build
 from polyacc.lower.cpu.bins import PrivateBins
 from polyacc.lower.cpu.nests import run_nest
-from polyacc.lower.cpu.work import least_work, work
+from polyacc.lower.cpu.work import is_vector_work, least_work, task_count, work
 from polyacc.lower.launch import Design, HostCode, Launcher, unfold
 from polyacc.lower.site import Site
 from polyacc.lower.totals import Totals
@@ -17,8 +17,6 @@ from polyacc.schedule.cpu.nest import Nest
 from polyacc.schedule.group import Group
 from polyacc.schedule.tree import Chunks, Parallel
 
-#: So many even out triangular and irregular work, since threads take them as they become free.
-_MOST_CHUNKS = 256
 #: Up to this many, tasks matter more than long inner loops do.
 _FEW_CHUNKS = 8
 #: A task does this many times the work that its bins cost.
@@ -50,13 +48,11 @@ def lower_chunks(node: Parallel, mapping: Chunks, site: Site, launcher: Launcher
 
 
 def _tasks(group: Group, nest: Nest, bins: Expr, site: Site, launcher: Launcher) -> Expr:
-    """As many as the work of this launch pays for."""
-    least: Expr = build.const(least_work(group, nest, launcher.options))
-    most: Expr = build.const(group.region.scope.witness.choose("chunks", _MOST_CHUNKS, (4, 16, 64)))
-    if bins != build.const(0) and not launcher.options.tiny_tiles:
-        least = build.add(least, build.mul(bins, _BINS_AMORTISED * BIN_COST))
-        most = build.minimum(most, build.apply(Op.TRUNC_DIV, MOST_BINS, bins))
-    return build.maximum(build.minimum(build.apply(Op.TRUNC_DIV, work(group, site), least), most), 1)
+    least: Expr = build.const(least_work(launcher.options, is_vector_work(group, nest)))
+    if bins == build.const(0) or launcher.options.tiny_tiles:
+        return task_count(group, work(group, site), least)
+    least = build.add(least, build.mul(bins, _BINS_AMORTISED * BIN_COST))
+    return task_count(group, work(group, site), least, build.apply(Op.TRUNC_DIV, MOST_BINS, bins))
 
 
 def _cuts(

@@ -9,7 +9,7 @@ import islpy as isl
 from polyacc.ir import Assign, Body, Expr, For, Geometry, Op, Var, build
 from polyacc.lower.cpu.interior import solved
 from polyacc.lower.cpu.nests import run_nest
-from polyacc.lower.cpu.work import least_work, work
+from polyacc.lower.cpu.work import is_vector_work, least_work, work
 from polyacc.lower.launch import ONE, Design, HostCode, Launcher, unfold
 from polyacc.lower.site import Site
 from polyacc.lower.totals import Totals
@@ -34,9 +34,8 @@ def lower_waves(node: Parallel, mapping: Waves, site: Site, launcher: Launcher) 
     waves = [each.params().unbind_params(tuple_of("", [wave_name])) for each in tiles]
     first, stop = _range(before, waves, site)
     each_wave = build.apply(Op.TRUNC_DIV, work(node.group, site), build.sub(stop, first))
-    shares = before.let(
-        "shares", build.apply(Op.TRUNC_DIV, each_wave, least_work(node.group, mapping.nest, launcher.options))
-    )
+    least = least_work(launcher.options, is_vector_work(node.group, mapping.nest))
+    shares = before.let("shares", build.apply(Op.TRUNC_DIV, each_wave, least))
 
     host = HostCode(site.names)
     starts, counts = [], []

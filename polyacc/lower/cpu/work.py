@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from polyacc.ir import Expr, build
+from polyacc.ir import Expr, Op, build
 from polyacc.lower.site import Site
 from polyacc.model.context import extremes, project
 from polyacc.options import Options
@@ -12,13 +12,25 @@ from polyacc.schedule.group import Group
 
 #: The operations of the smallest task: some tens of microseconds.
 _LEAST_WORK, _LEAST_VECTOR_WORK = 1 << 17, 1 << 19
+#: So many even out triangular and irregular work, since threads take them as they become free.
+_MOST_TASKS = 256
 
 
-def least_work(group: Group, nest: Nest, options: Options) -> int:
+def least_work(options: Options, is_vector: bool) -> int:
     if options.tiny_tiles:
         return 4
+    return _LEAST_VECTOR_WORK if is_vector else _LEAST_WORK
+
+
+def is_vector_work(group: Group, nest: Nest) -> bool:
     loop = innermost(nest, group.deepest[0])
-    return _LEAST_VECTOR_WORK if loop and loop.is_vector else _LEAST_WORK
+    return loop is not None and loop.is_vector
+
+
+def task_count(group: Group, work: Expr, least: Expr, *limits: Expr) -> Expr:
+    """As many as the work pays for."""
+    most = group.region.scope.witness.choose("chunks", _MOST_TASKS, (4, 16, 64))
+    return build.maximum(build.minimum(build.apply(Op.TRUNC_DIV, work, least), most, *limits), 1)
 
 
 def work(group: Group, site: Site) -> Expr:

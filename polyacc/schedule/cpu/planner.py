@@ -11,6 +11,7 @@ from polyacc.schedule.cpu.chunks import map_to_chunks
 from polyacc.schedule.cpu.waves import tile_in_waves
 from polyacc.schedule.planner import Planner
 from polyacc.schedule.strategies.contraction.packed import packed_contraction
+from polyacc.schedule.strategies.pivots import save_pivots
 from polyacc.schedule.strategies.splitting import split_loop
 from polyacc.schedule.strategies.strips import eliminate_in_strips
 from polyacc.schedule.tree import Parallel
@@ -24,6 +25,7 @@ def cpu_planner(options: Options, is_thorough: bool) -> Planner:
 
     tilings = (
         functools.partial(eliminate_in_strips, options),
+        functools.partial(save_pivots, options),
         split_loop,
         functools.partial(tile_in_waves, options),
     )

@@ -39,14 +39,18 @@ def save_pivots(options: Options, cluster: Cluster, planner: Planner) -> Node | 
     step, rows, columns = group.axes([loop_coordinate(group.statements, depth) for depth in depths], "at")
     if not _is_in_range(group, lines, step, (rows, columns)):
         return None
-    saved = {(place.array, line) for place, line in lines.items() if line != "own"}
-    room = device_of(options.arch).shared_bytes // (_LONGEST_LINE * sum(a.type.size for a, _ in saved))
-    default, *others = [
-        *(each for each in ((4, 2) if options.tiny_tiles else (32, 16, 8)) if each <= room),
-        0,
-    ]
+    default, *others = (*_block_sizes(options, lines), 0)
     steps = group.region.scope.witness.choose("pivots.steps", default, others)
     return Parallel(Band(group, (rows, columns), (), ()), Pivots(step, steps, lines)) if steps else None
+
+
+def _block_sizes(options: Options, lines: Mapping[Load, Line]) -> Sequence[int]:
+    """The default first."""
+    if options.target == "cpu":
+        return (5, 2) if options.tiny_tiles else (16, 8, 32)
+    saved = {(place.array, line) for place, line in lines.items() if line != "own"}
+    room = device_of(options.arch).shared_bytes // (_LONGEST_LINE * sum(a.type.size for a, _ in saved))
+    return [each for each in ((4, 2) if options.tiny_tiles else (32, 16, 8)) if each <= room]
 
 
 def _is_one_box(group: Group) -> bool:
