@@ -17,7 +17,6 @@ from polyacc.ir.verify import verify_function, verify_program
 from polyacc.lower import lower, with_unset_variables
 from polyacc.lower.transfers import transfers
 from polyacc.model import extents
-from polyacc.model.accesses import first_extents
 from polyacc.model.affine import LARGEST_PARAMETER, Forms
 from polyacc.model.allocations import outside_time_loops, with_steady_sizes
 from polyacc.model.checks import may_stop_regardless_of_data, remove_checks_and_settle_sizes
@@ -162,7 +161,7 @@ def pictures(function: Function, values: Values, same: Mapping[str, str], option
 def reached_extents(
     function: Function, values: Values, open_extents: Iterable[Var]
 ) -> tuple[dict[Array, Expr | None], tuple[Guard, ...]]:
-    """The same as `required_sizes`, but as formulas, which hold under the guards."""
+    """Formulas for how far the loops reach into each array, and the guards under which they hold."""
     witness = Witness(function, {**values, **{extent.name: LARGEST_PARAMETER for extent in open_extents}})
     scope = Scope(Forms(witness))
     try:
@@ -174,12 +173,12 @@ def reached_extents(
 
 
 def required_sizes(function: Function, scalars: Values) -> dict[str, int | None]:
-    """The least first extent of each array that these scalars allow. None where the data decides."""
+    """A first extent for each array that suffices with these scalars. None where the data decides."""
     unlimited = {variable.name: LARGEST_PARAMETER for variable in function.inputs}
     scope = Scope(Forms(Witness(function, {**unlimited, **scalars})))
     try:
         with budget():
-            found = first_extents(_without_checks(function, {}, scope).function.body, scope)
+            found = extents.sufficient_extents(_without_checks(function, {}, scope).function.body, scope)
     except (Unmodelled, OutOfBudget):
         found = dict.fromkeys(function.arrays)
     return {array.name: found.get(array, 0) for array in function.arrays}

@@ -37,7 +37,6 @@ from polyacc.ir import (
 )
 from polyacc.model.affine import SHORTEST_CONSTANT_ROW
 from polyacc.model.context import EVERYTHING, constant, eliminate, renew_budget, symbol, tuple_of
-from polyacc.model.ranges import greatest_value
 from polyacc.model.scope import Scope
 from polyacc.model.statements import Statement
 from polyacc.normalize.speculation import counted_from_start
@@ -201,19 +200,6 @@ def _reads(expr: Expr, scope: Scope, position: Position) -> Iterator[Access]:
     if isinstance(expr, Var | Load):
         exact = expr.position if isinstance(expr, Load) and expr.position.line else position
         yield Access(expr, Mode.READ, exact, scope, certain=False)
-
-
-def first_extents(body: Body, scope: Scope) -> dict[Array, int | None]:
-    """How far the call being compiled reaches along each array's first axis. None where the data decides."""
-    extents: dict[Array, int | None] = {}
-    for access in accesses_in(body, scope, certain=False):
-        if isinstance(place := access.place, Load) and place.indices:
-            index, so_far = unchecked(place.indices[0]), extents.get(place.array, 0)
-            if so_far is None or (isinstance(place.indices[0], Subscript) and not access.scope.knows(index)):
-                extents[place.array] = None
-            elif (last := greatest_value(access.scope, index)) is not None:
-                extents[place.array] = max(so_far, last + 1)
-    return extents
 
 
 def no_negative_writes(body: Body, scope: Scope) -> isl.Set:

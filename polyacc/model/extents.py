@@ -1,4 +1,8 @@
-"""How far a function reaches along each array's first axis, as a formula of the call's scalars."""
+"""How far a function reaches along each array's first axis.
+
+Where a subscript is not affine, the two answers err on opposite sides. `sufficient_extents` may say too much,
+which suits making the arrays. `reached_extents` may say too little, which suits copying a caller's memory.
+"""
 
 from __future__ import annotations
 
@@ -7,20 +11,33 @@ from collections.abc import Sequence
 
 import islpy as isl
 
-from polyacc.ir import INDEX, Apply, Array, Body, Const, Expr, Load, Op, Var, build, walk
+from polyacc.ir import INDEX, Apply, Array, Body, Const, Expr, Load, Op, Subscript, Var, build, walk
 from polyacc.ir.evaluate import evaluate
 from polyacc.model.accesses import accesses_in, unchecked
 from polyacc.model.affine import LARGEST_PARAMETER
 from polyacc.model.context import renew_budget, symbol, tuple_of, union
-from polyacc.model.ranges import upper_limit
+from polyacc.model.ranges import greatest_value, upper_limit
 from polyacc.model.scope import Scope
 
 #: Where the slopes of a polynomial subscript are taken: inside most loops, and past the 0 of a square.
 _INSIDE = 2
 
 
+def sufficient_extents(body: Body, scope: Scope) -> dict[Array, int | None]:
+    """For the call being compiled. None where the data decides."""
+    extents: dict[Array, int | None] = {}
+    for access in accesses_in(body, scope, certain=False):
+        if isinstance(place := access.place, Load) and place.indices:
+            index, so_far = unchecked(place.indices[0]), extents.get(place.array, 0)
+            if so_far is None or (isinstance(place.indices[0], Subscript) and not access.scope.knows(index)):
+                extents[place.array] = None
+            elif (last := greatest_value(access.scope, index)) is not None:
+                extents[place.array] = max(so_far, last + 1)
+    return extents
+
+
 def reached_extents(body: Body, scope: Scope) -> dict[Array, Expr | None]:
-    """None where the data decides. An access under a test of the data counts as made."""
+    """As formulas of the call's scalars, or None. An access under a test of the data counts as made."""
     affine: dict[Array, list[isl.Set]] = defaultdict(list)
     found: dict[Array, list[Expr | None]] = defaultdict(list)
     for access in accesses_in(body, scope, certain=False):
