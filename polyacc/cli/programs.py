@@ -83,7 +83,11 @@ def load_source(options: argparse.Namespace) -> Source:
 def _given(source: Source, words: Sequence[str]) -> dict[str, Any]:
     if not isinstance(source, CSource):
         assert source.reference is not None
-        given = read_values(words, list(inspect.signature(source.reference).parameters))
+        parameters = inspect.signature(source.reference).parameters
+        given = read_values(words, list(parameters))
+        named = (p for p in parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+        hint = ", each a number, a .npy file, or a type and shape such as 'float32[8,8]'"
+        _require_given(source, [p.name for p in named if p.default is p.empty], given, hint)
         return {name: value[()] if isinstance(value, np.ndarray) else value for name, value in given.items()}
     names = [
         part.name
@@ -215,6 +219,12 @@ def sample_call(source: Source, words: Sequence[str], large: int = sampling.LARG
     return Sample(function, values)
 
 
+def _require_given(source: Source, names: Sequence[str], given: Mapping[str, Any], hint: str = "") -> None:
+    if missing := [name for name in names if name not in given]:
+        example = " ".join(f"{name}=..." for name in missing)
+        raise ValueError(f"{source.name} needs a value for {', '.join(missing)}: add {example}{hint}")
+
+
 def arguments_for(source: Source, words: Sequence[str], seed: int) -> dict[str, Any]:
     """The arguments of a real call, by name and in order."""
     given = _given(source, words)
@@ -227,9 +237,7 @@ def arguments_for(source: Source, words: Sequence[str], seed: int) -> dict[str, 
                 and (parameter.default.children or parameter.is_boxed)
             ):
                 given[parameter.name] = source.unit.storage(parameter.default).copy()
-        if missing := [p.name for p in source.parameters if not p.is_array and p.name not in given]:
-            example = " ".join(f"{name}=..." for name in missing)
-            raise ValueError(f"{source.name} needs a value for {', '.join(missing)}: add {example}")
+        _require_given(source, [p.name for p in source.parameters if not p.is_array], given)
         scalars = _scalars(source, given)
         integers = [value for value in scalars.values() if isinstance(value, int)]
         extents = _extents(source, given, scalars, min(max([256, *integers]), 1 << 20))

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import polyacc
 from polyacc.cli import main
 from polyacc.cli.reference import NoReference, find_compiler, find_polly
 
@@ -163,6 +164,18 @@ def test_bad_input_leaves_the_output_as_it_was(run, line, message):
     printed = run(f"{line} -o out", status=1)
     assert message in printed.err
     assert (printed.out, Path("out").read_text(), set(Path().iterdir())) == ("", "earlier", before)
+
+
+def test_a_python_function_says_how_to_give_its_arguments(run):
+    Path("add.py").write_text("def add(a, b, by=1): a += by * b")
+    assert "a value for a, b: add a=... b=..., each a number" in run("explain add.py", status=1).err
+
+
+def test_a_path_that_libclang_cannot_take_is_refused_as_such(tmp_path):
+    path = tmp_path / "caf\udce9.c"
+    path.write_text("void f(void) {}")
+    with pytest.raises(polyacc.CompileError, match="needs a path in UTF-8"):
+        polyacc.load(path)
 
 
 def test_outputs_that_cannot_be_written(run):

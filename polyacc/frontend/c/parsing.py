@@ -85,6 +85,9 @@ class _Parser:
         #: Whether a function is put around the file's text, from a line before its first.
         self.wraps = False
         self._main = os.path.abspath(path)
+        if re.search(r"[\ud800-\udfff]", self._main):
+            hint = "rename the file or its folder, or use a UTF-8 locale"
+            raise CompileError(Diagnostic(Position(path, 1), "libclang needs a path in UTF-8", hint))
         self._flags = [*_FLAGS, *flags]
         #: What libclang reads in place of the files on disk.
         self._texts = {path: list(self.files.lines(path))}
