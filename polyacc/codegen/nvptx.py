@@ -16,8 +16,6 @@ from polyacc.ir.layout import PACK_BYTES, shared_layout
 from polyacc.ir.program import MAX_STATIC_SHARED_BYTES
 from polyacc.ir.verify import InvalidIR
 
-#: LLVM only warns about a name that it does not know, and then ends the process.
-
 _ADDRESS_SPACES = {
     "global": " addrspace(1)",
     "table": " addrspace(1)",
