@@ -103,16 +103,17 @@ def of_python(function: Function, argument_names: Collection[str]) -> Interface:
             )
         scalars = [item] if isinstance(item, Var) else [each for each in item.shape if isinstance(each, Var)]
         if isinstance(item, Array):
-            name, is_output = names[item.name], item in function.outputs
-            interface.parameters.append(f"{'const ' * (item not in written)}{c_type(item.type)} *{name}")
+            name = names[item.name]
             interface.pointers[item.name] = f"(void *){name}"
             interface.buffers.append(Buffer(item.name, item.type.size, item.shape, {item: 0}))
             dense = zip(item.strides, build.dense_array("", item.type, item.shape).strides, strict=True)
             interface.derived |= {s: value for s, value in dense if isinstance(s, Var) and s != value}
-            if is_output:
+            if item in function.outputs:
                 shape = " x ".join(format_expr(extent, names.__getitem__) for extent in item.shape) or "1"
-                interface.notes.append(f"`{name}` gets a returned array, and must have {shape} elements.")
+                note = f"`{name}` gets a returned array. It must have {shape} elements, and overlap no other."
+                interface.notes.append(note)
                 continue
+            interface.parameters.append(f"{'const ' * (item not in written)}{c_type(item.type)} *{name}")
         interface.parameters += (f"{c_type(scalar.type)} {names[scalar.name]}" for scalar in scalars)
         interface.scalars |= {scalar: names[scalar.name] for scalar in scalars}
     return _with_results(interface, names)
@@ -139,20 +140,26 @@ def of_c(source: CSource) -> Interface:
 
 
 def _with_results(interface: Interface, names: Identifiers) -> Interface:
+    """Pointers to the results follow the arguments, in the order in which they are returned."""
     if not can_be_public(interface.function.name):
         interface.refuse("C or its library has that name already, or cannot have it", "rename the function")
     form, *others = interface.function.returns
-    # The caller has the arrays already.
-    pointers = {None, *map(Named, interface.pointers)}
-    parts = [part for part in (form if isinstance(form, tuple) else (form,)) if part not in pointers]
-    variables = [part.variable for part in parts if isinstance(part, ir.Returned)]
-    if others or len(set(variables)) < len(parts):
-        interface.refuse("it must always return the same kind of value, made of numbers and whole arrays")
+    refusal = "it must always return the same kind of value, made of numbers and whole arrays"
+    if others:
+        interface.refuse(refusal)
     if isinstance(form, ir.Returned):
         interface.returned, interface.returned_type = form.variable, c_type(form.variable.type)
-    else:
-        interface.stored = {variable: names[f"result.{at}#"] for at, variable in enumerate(variables)}
-        interface.parameters += (f"{c_type(each.type)} *{name}" for each, name in interface.stored.items())
+        return interface
+    outputs = {array.name: array for array in interface.function.outputs}
+    for at, part in enumerate(form if isinstance(form, tuple) else (form,)):
+        match part:
+            case Named(name) if name in outputs:
+                interface.parameters.append(f"{c_type(outputs.pop(name).type)} *{names[name]}")
+            case ir.Returned(variable) if variable not in interface.stored:
+                interface.stored[variable] = names[f"result.{at}#"]
+                interface.parameters.append(f"{c_type(variable.type)} *{interface.stored[variable]}")
+            case _ if part not in (None, *map(Named, interface.pointers)):  # The caller has those already.
+                interface.refuse(refusal)
     return interface
 
 

@@ -201,7 +201,7 @@ def test_a_python_function_takes_pointers_and_extents(bench, capfd):
     def run(length, divisor):
         sizes = np.int64(50), np.int64(11)
         bench.run(
-            exported.statistics, x, *sizes, got, np.int64(length), np.float64(divisor), squares, count, last
+            exported.statistics, x, *sizes, got, np.int64(length), np.float64(divisor), count, squares, last
         )
 
     run(11, 0.5)
@@ -211,6 +211,12 @@ def test_a_python_function_takes_pointers_and_extents(bench, capfd):
     assert '"%s */ \\ ??/\n' in capfd.readouterr().err
     run(12, 1)
     assert "IndexError: axis 0 of `squares`: index 11 is out of bounds for size 11" in capfd.readouterr().err
+
+
+def test_results_are_passed_in_the_order_in_which_they_are_returned(tmp_path, capsys):
+    (tmp_path / "f.py").write_text("def f(a):\n  x, y = a + 1, a - 1\n  return y, a, len(a), x, y")
+    assert main(["export", str(tmp_path / "f.py"), "-o", str(tmp_path), "a=int8[999]"]) == 0
+    assert "a_shape_0, int8_t *y, int64_t *result_2, int8_t *x);" in capsys.readouterr().out
 
 
 def test_exports_link_into_one_program_that_runs_without_a_gpu(bench, shift, tmp_path):
