@@ -30,7 +30,7 @@ from polyacc.schedule.group import Group
 
 #: Blocks' bins lie this far apart, so that no two threads write to one cache line.
 _GAP_BYTES = 128
-_ZERO = build.const(0)
+_ZERO: Expr = build.const(0)
 BLOCK = Geometry("block", 0)
 
 
@@ -39,7 +39,7 @@ class _Copy:
     update: Update
     target: Load
     #: The box of the target's elements that has bins.
-    starts: tuple[Var, ...]
+    starts: tuple[Expr, ...]
     extents: tuple[Var, ...]
     #: Has a row for each block.
     array: Array
@@ -75,13 +75,12 @@ class PrivateBins:
         starts, extents = [], []
         for index, whole in zip(target.indices, target.array.shape, strict=True):
             limits = subscript_limits(group, reference, index)
-            low, stop = (
-                (site.value(limits[0]), build.add(site.value(limits[1]), 1)) if limits else (_ZERO, whole)
-            )
-            starts.append(host.let("low", build.maximum(low, 0)))
-            extents.append(
-                host.let("bins", build.maximum(build.sub(build.minimum(stop, whole), starts[-1]), 0))
-            )
+            start, stop = _ZERO, whole
+            if limits:
+                start = host.let("low", build.maximum(site.value(limits[0]), 0))
+                stop = build.minimum(build.add(site.value(limits[1]), 1), whole)
+            starts.append(start)
+            extents.append(host.let("bins", build.maximum(build.sub(stop, start), 0)))
         type = update.value.type
         row = host.let("row", build.add(build.mul(*extents), _GAP_BYTES // type.size))
         array = build.dense_array(site.names.fresh("bins"), type, [self._blocks, row])

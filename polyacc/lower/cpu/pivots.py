@@ -1,8 +1,8 @@
 """Two launches for each block of steps: the block's own rows in order, then all rows at the same time.
 
 A row here is a line along the contiguous axis. In step k it needs only itself and row k: the old row k if it
-lies before that, and the new one if after. So once both are saved, a row takes a whole block of steps while it
-is in the first cache. Every point takes the very values that it would in the source, in the same order.
+lies before that, and the new one if after. So once both are saved, a row takes a whole block of steps while
+it is in the first cache. Every point takes the very values that it would in the source, in the same order.
 """
 
 from __future__ import annotations
