@@ -13,6 +13,8 @@ from dataclasses import replace
 
 import islpy as isl
 
+from polyacc.ir import Const, build, walk
+from polyacc.model.accesses import Mode
 from polyacc.model.context import DIM, number, renew_budget
 from polyacc.model.dependences import Dependence
 from polyacc.model.statements import Statement
@@ -40,7 +42,7 @@ _UNTILED = "off"
 
 def tile_in_waves(options: Options, cluster: Cluster, planner: Planner) -> Parallel | None:
     group = cluster.group
-    if cluster.band or max(map(group.depth, group.statements)) < 2:
+    if cluster.band or max(map(group.depth, group.statements)) < 2 or _steps_mix_all_rows(group):
         return None
     free = free_updates(group)
     totals = tuple(each for each in group.references if each in free and has_one_target(group, each))
@@ -59,6 +61,28 @@ def tile_in_waves(options: Options, cluster: Cluster, planner: Planner) -> Paral
     if mirror:
         axes = (*group.axes([mirror], "at"), *axes[1:])
     return Parallel(Band(group, axes, totals, ()), Waves(tuple(sides), order_loops(group, (), options)))
+
+
+def _steps_mix_all_rows(group: Group) -> bool:
+    """Whether each step rewrites an array of which every row may read any part, as the bodies of n-body do.
+
+    No skew makes tiles of that, and isl would take long to find it out.
+    """
+    statement = group.deepest[0]
+    if len(loops := [statement.loops[depth] for depth in group.free_loops[statement]]) < 2:
+        return False
+    time, rows = loops[:2]
+    written = [element for each in group.statements for element in costs.written_elements(each)]
+    if isinstance(build.sub(rows.stop, rows.start), Const) or time.counter in walk.variables(*written):
+        return False
+    arrays = {element.array for element in written}
+    return any(
+        not access.is_affine or not costs.moves(access.place, [time.counter, rows.counter])
+        for each in group.references
+        if rows.counter in each.statement.counters
+        if each.mode is Mode.READ and each.storage in arrays and not each.copies
+        for access in each.accesses
+    )
 
 
 def _with_whole_lives(group: Group) -> Group:
