@@ -240,6 +240,15 @@ class Emitter:
     # Expressions
 
     def expression(self, expr: ir.Expr) -> str:
+        if not self.scalars.may_fuse or not walk.decides_on_floats(expr):
+            return self._expression(expr)
+        # The compiler copies tests, and LLVM might fuse two copies differently.
+        self.scalars.may_fuse = False
+        value = self._expression(expr)
+        self.scalars.may_fuse = True
+        return value
+
+    def _expression(self, expr: ir.Expr) -> str:
         match expr:
             case ir.Var():
                 return self.value(f"load {self.scalars.type(expr.type)}, ptr {self._slot(expr)}")

@@ -52,6 +52,7 @@ class KernelEmitter(Emitter):
         if module.options.target != "cpu" and not _fits(kernel, device_of(module.options.arch)):
             raise InvalidIR(f"{kernel.name} needs more than {module.options.arch} has")
         self.kernel = kernel
+        self.scalars.may_fuse &= kernel.may_fuse
         self.parameters = (*kernel.parameters, abi.FAULT_RECORD) if has_fault_record else kernel.parameters
         self._private_bytes = 0
 

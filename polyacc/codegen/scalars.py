@@ -46,7 +46,8 @@ class Scalars:
         self._value = builder.value
         self._call = builder.call
         self._on_gpu = in_kernel and options.target == "cuda"
-        self._contract = "" if options.exact else "contract "
+        #: Whether a multiplication and an addition may share one rounding.
+        self.may_fuse = not options.exact
         self._stays_wide = self._on_gpu and options.ftz
         # A CPU's own flushing mode would take float64 too.
         self._flushes = in_kernel and options.ftz and options.target == "sim"
@@ -233,9 +234,8 @@ class Scalars:
         name = _working_type(type)
         if op in _INSTRUCTIONS:
             # LLVM narrows such arithmetic back to 16 bits, where fusing would skip a rounding.
-            return self._value(
-                f"f{_INSTRUCTIONS[op]} {'' if type in _NARROW else self._contract}{name} {a}, {b}"
-            )
+            flags = "contract " if self.may_fuse and type not in _NARROW else ""
+            return self._value(f"f{_INSTRUCTIONS[op]} {flags}{name} {a}, {b}")
         if op in COMPARISONS:
             return self._value(f"fcmp {'u' if op is Op.NE else 'o'}{_RELATIONS[op]} {name} {a}, {b}")
         match op:

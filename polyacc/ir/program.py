@@ -35,6 +35,8 @@ class Kernel:
     #: How many blocks must fit on a multiprocessor, which caps the registers of a thread. With 0,
     #: ptxas picks, and may spill a little to fit more blocks.
     min_blocks: int = 0
+    #: False where copies of a calculation must agree, so that no multiplication is fused with an addition.
+    may_fuse: bool = True
 
     @property
     def is_cooperative(self) -> bool:

@@ -282,5 +282,10 @@ def can_fault(*roots: Expr) -> bool:
     return any(isinstance(expr, Subscript | Checked) for expr in subexpressions(*roots))
 
 
+def decides_on_floats(expr: Expr) -> bool:
+    """Whether the top node makes a truth value or an integer of floats, so that one rounding may flip it."""
+    return isinstance(expr, Apply | Cast) and operands(expr)[0].type.is_float and not expr.type.is_float
+
+
 def has_loop(body: Iterable[Stmt]) -> bool:
     return any(isinstance(stmt, For | While) for stmt in statements(body))

@@ -108,6 +108,7 @@ class Design:
     threads: int = 1
     shared: tuple[Array, ...] = ()
     min_blocks: int = 0
+    may_fuse: bool = True
 
 
 class Launcher:
@@ -160,7 +161,9 @@ class Launcher:
         parameters = self._parameters(body, shared)
         min_blocks = design.min_blocks or int(design.threads > _ORDINARY_BLOCK)
         self.kernels.append(
-            Kernel(name, design.strategy, parameters, body, design.threads, shared, min_blocks)
+            Kernel(
+                name, design.strategy, parameters, body, design.threads, shared, min_blocks, design.may_fuse
+            )
         )
         self.nodes[name] = node
         return (*room, *scratch, Launch(name, grid, design.block))

@@ -65,6 +65,7 @@ def lower_scan(node: Parallel, scan: Scan, site: Site, launcher: Launcher) -> Bo
             threads,
             kernels.shared,
             min_blocks=1,
+            may_fuse=not kernels.repeats_a_float_test,
         )
         own = HostCode(site.names)
         grid = launcher.grid(own, site, design, [build.mul(count, pieces)], few=False)
@@ -89,6 +90,8 @@ class _Kernels:
         self._lead, self._body = group.statements[0], iteration(group)
         self._algebra = Algebra(scan.transition, names, self._body[0].position)
         needed = set(walk.subexpressions(*self._algebra.of_an_iteration))
+        #: An iteration's effect is worked out twice, and then it runs. All three must take the same branch.
+        self.repeats_a_float_test = any(map(walk.decides_on_floats, needed))
         #: The elements that an iteration's effect and the iteration itself both read, and their registers.
         self._inputs = [each for each in _unchanged_elements(self._body) if each in needed]
         self._held: dict[Expr, dict[Load, Var]] = {}
