@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from polyacc.compiled import Guard
@@ -20,7 +20,7 @@ def readable_guards(guards: Sequence[Guard]) -> list[dict[str, Any]]:
     denied: dict[Expr, str] = {}
     for guard in guards:
         if guard.holds and guard.reason != ROUTINE:
-            for condition in _conjuncts(walk.rewrite(guard.condition, _without_overflow)):
+            for condition in build.conjuncts(walk.rewrite(guard.condition, _without_overflow)):
                 assumed.setdefault(condition, guard.reason)
         elif not guard.holds and not guard.reason.startswith(_GUESSES):
             denied.setdefault(build.negate(guard.condition), guard.reason)
@@ -39,15 +39,6 @@ def _without_overflow(expr: Expr) -> Expr:
         case Select(_, build.TRUE, build.TRUE):
             return build.TRUE
     return build.fold(expr)
-
-
-def _conjuncts(condition: Expr) -> Iterator[Expr]:
-    match condition:
-        case Select(left, right, build.FALSE):
-            yield from _conjuncts(left)
-            yield from _conjuncts(right)
-        case _:
-            yield condition
 
 
 def _implies(stronger: Expr, weaker: Expr) -> bool:

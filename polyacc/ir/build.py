@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from polyacc.ir.evaluate import evaluate
 from polyacc.ir.expressions import Apply, Array, Cast, Checked, Const, Expr, Select, Subscript, Var
@@ -65,6 +65,17 @@ def negate(condition: Expr) -> Expr:
 def all_of(conditions: Iterable[Expr]) -> Expr:
     """Python's `and`: stops at the first that fails."""
     return functools.reduce(lambda a, b: select(a, b, FALSE), conditions, as_expr(TRUE))
+
+
+def conjuncts(condition: Expr) -> Iterator[Expr]:
+    """Conditions of which `all_of` means the same."""
+    match condition:
+        case Select(first, second, Const(False)):
+            yield from (*conjuncts(first), *conjuncts(second))
+        case Apply(Op.AND, (first, second)) if not can_fault(second):
+            yield from (*conjuncts(first), *conjuncts(second))
+        case _:
+            yield condition
 
 
 def any_of(conditions: Iterable[Expr]) -> Expr:

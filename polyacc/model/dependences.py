@@ -16,6 +16,7 @@ from polyacc.model.accesses import Mode, Reference, Storage
 from polyacc.model.appending import only_appends
 from polyacc.model.context import CONTEXT, IN, OUT, renew_budget
 from polyacc.model.statements import Statement, common_depth
+from polyacc.normalize.ragged import has_rows_apart
 
 
 class Kind(Enum):
@@ -64,8 +65,17 @@ def dependences(references: Iterable[Reference]) -> Iterator[Dependence]:
             relation = source.relation.apply_range(sink.relation.reverse()).intersect(runs_before(a, b))
             if source is sink and _appends(source):
                 relation = relation.subtract(same_iteration(a, b, len(a.loops) - 1))
+            for depth in _loops_over_rows(source, sink):
+                relation = relation.subtract(first_difference_at(a, b, depth))
             if not relation.is_empty():
                 yield Dependence(source, sink, relation.coalesce())
+
+
+def _loops_over_rows(source: Reference, sink: Reference) -> list[int]:
+    array, loops = source.storage, source.statement.loops[: common_depth([source.statement, sink.statement])]
+    if not isinstance(array, Array) or all(access.is_affine for access in source.accesses):
+        return []
+    return [depth for depth, loop in enumerate(loops) if has_rows_apart(loop, array)]
 
 
 def _appends(reference: Reference) -> bool:

@@ -30,6 +30,7 @@ from polyacc.ir import (
     walk,
 )
 from polyacc.model.context import tuple_of
+from polyacc.model.independent import independent_parts
 from polyacc.model.scope import Scope
 from polyacc.normalize.exits import free_exits
 from polyacc.normalize.short_loops import SHORT_LOOP
@@ -125,7 +126,7 @@ class _Cutter:
                     self._visit_nest(stmt, loops, scope, predicate)
                 continue
             run = tuple(stmt for stmt in group if not self._claim_array(stmt, loops))
-            for piece in self._pieces(run) if self._fine and loops else [run]:
+            for piece in self._pieces(run, loops[-1].counter) if self._fine and loops else [run]:
                 self._visit_plain(piece, loops, scope, predicate)
 
     def _claim_array(self, stmt: Stmt, loops: tuple[For, ...]) -> bool:
@@ -133,18 +134,28 @@ class _Cutter:
             self.result.owners[stmt.array] = loops[-1].counter
         return isinstance(stmt, Allocate)
 
-    def _pieces(self, run: Body) -> Iterable[Body]:
+    def _pieces(self, run: Body, counter: Var) -> Iterable[Body]:
         """Cuts wherever no temporary of this run alone is still needed."""
         each = [_mentions([stmt]) for stmt in run]
-        total = sum(each, Counter[Var]())
-        own = {item for item, n in total.items() if item in self.result.owners and n == self._mentions[item]}
+        own = self._temporaries(sum(each, Counter[Var]()))
         last_use = {item: at for at, mentions in enumerate(each) for item in mentions if item in own}
         start = end = 0
         for at, mentions in enumerate(each):
             end = max([end, at, *(last_use[item] for item in mentions if item in own)])
             if at == end:
-                yield run[start : at + 1]
+                yield from self._parts(run[start : at + 1], counter)
                 start = at + 1
+
+    def _temporaries(self, mentions: Counter[Var]) -> set[Var]:
+        return {v for v, count in mentions.items() if v in self.result.owners and count == self._mentions[v]}
+
+    def _parts(self, piece: Body, counter: Var) -> list[Body]:
+        own = {each for each in self._temporaries(_mentions(piece)) if self.result.owners[each] == counter}
+        parts = independent_parts(piece, own, self._names)
+        if len(parts) > 1:
+            copies = walk.written_by(itertools.chain(*parts)) - walk.written_by(piece)
+            self.result.owners |= dict.fromkeys(sorted(copies, key=lambda copy: copy.name), counter)
+        return parts
 
     def _visit_plain(self, piece: Body, loops: tuple[For, ...], scope: Scope, predicate: Expr) -> None:
         match piece:

@@ -280,3 +280,114 @@ def test_the_same_in_c(tmp_path, monkeypatch):
     assert kept[: kernel(400, x, kept, found)].tolist() == np.flatnonzero(x > 0.5).tolist()
     assert found.tolist() == [x.argmin(), np.argmax(x > 0.99)]
     assert fates(kernel, 400, x, kept, found) == ["parallel reduction", "parallel scan", "parallel search"]
+
+
+def test_a_loop_may_hold_several_scans_and_a_scatter():
+    def kernel(x, y, near, far, places, sums):
+        m, n, total = 0, 0, 0.0
+        for i in range(len(x)):
+            distance = math.sqrt(x[i] * x[i] + y[i] * y[i])
+            if distance < 0.8:
+                near[m] = distance
+                m += 1
+            else:
+                far[n] = distance
+                n += 1
+        for i in range(len(x)):
+            if x[i] > 0.5:
+                total += y[i]
+                sums[places[i]] = total
+        return m, n
+
+    args = (floats(90), floats(90), np.zeros(90), np.zeros(90), integers(40, 90), np.zeros(40))
+    compiled = polyacc.jit(kernel, target="sim", _tiny_tiles=True, _checked=True)
+    compiled.verify(*args)
+    assert all(each["parallel_dims"] for each in facts(compiled, *args)["statements"] if each["depth"])
+
+
+def test_all_copies_of_a_float_test_round_alike():
+    """Were a multiply-add fused in one of them, the count and the stores might disagree."""
+
+    def compaction(x, y, kept):
+        count = 0
+        for i in range(len(x)):
+            distance = math.sqrt(x[i] * x[i] + y[i] * y[i])
+            if distance < 1:
+                kept[count] = distance
+                count += 1
+
+    def mask(x, y, inside):
+        inside[:] = x * x + y * y < 1
+
+    for function in (compaction, mask):
+        code = polyacc.jit(function).compile(floats(5000), floats(5000), np.zeros(5000)).ptx
+        assert "mul.rn.f64" in code and "fma" not in code
+
+
+@may_stay_serial
+@pytest.mark.parametrize(
+    ("start", "fate"),
+    [
+        ("low = high = x[0]", "parallel reduction"),
+        ("low = x[1]; high = x[1]", "parallel reduction"),
+        ("low = x[0]; x[0] = -9; high = x[0]", "serial"),
+        ("low, high = math.inf, -math.inf", "serial"),
+    ],
+)
+def test_both_extremes_with_elif(check, start, fate):
+    kernel = define(
+        f"def kernel(x):\n    {start}\n    for v in x:\n"
+        "        if v < low: low = v\n        elif v > high: high = v\n    return low, high\n"
+    )
+    calls = [(floats(70),), (-np.arange(70.0),), (np.array([1, 2, NAN, 0] * 9),), (np.array([NAN, NAN, 3]),)]
+    assert fates(check_calls(check, kernel, *calls, _tiny_tiles=True), *calls[0]) == [fate]
+
+
+@may_stay_serial
+@pytest.mark.parametrize(
+    ("loop", "fate"),
+    [
+        ("while i < len(x) and x[i] < limit: i += 1", "parallel search"),
+        ("i = len(x) - 1\n    while 0 <= i and x[i] < limit: i -= 2", "parallel search"),
+        ("while i <= len(x) - 2: i += 1; x[i] *= limit; x[i] += i", "parallel"),
+        ("while i < len(x): x[i] = 0; i += 1 + (x[i - 1] < limit)", "serial"),
+    ],
+)
+def test_a_while_that_counts_is_a_for(check, loop, fate):
+    kernel = define(f"def kernel(x, limit):\n    i = 0\n    {loop}\n    return i\n")
+    calls = [(floats(70), 0.9), (floats(70), 2.0), (floats(70), -1.0), (floats(0), 0.5)]
+    assert fates(check_calls(check, kernel, *calls, _tiny_tiles=True), *calls[0]) == [fate]
+
+
+def sparse_pattern(rows):
+    starts = np.concatenate(([0], np.cumsum(integers(5, rows)))).astype(np.int32)
+    return starts, integers(rows, starts[-1]), floats(starts[-1])
+
+
+@may_stay_serial
+def test_rows_that_follow_one_another_are_written_in_parallel(check, target):
+    def kernel(starts, values):
+        for i in range(len(starts) - 1):
+            total = 0.0
+            for k in range(starts[i], starts[i + 1]):
+                total += values[k]
+            for k in range(starts[i], starts[i + 1]):
+                values[k] /= total
+
+    starts, _, values = sparse_pattern(50)
+    assert fates(check(kernel, starts, values), starts, values)[0] == "parallel"
+    starts[20] = 3
+    check(kernel, starts, values)
+
+
+def test_a_scatter_of_one_value_from_a_sparse_row():
+    def kernel(starts, columns, values, marks):
+        for i in range(len(marks)):
+            for j in columns[starts[i] : starts[i + 1]]:
+                if values[j] > 0.3:
+                    marks[j] = i
+
+    args = (*sparse_pattern(50), np.zeros(50, int))
+    compiled = polyacc.jit(kernel, target="sim", _checked=True)
+    compiled.verify(*args)
+    assert fates(compiled, *args)[0] == "parallel scatter"

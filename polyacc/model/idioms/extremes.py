@@ -180,7 +180,7 @@ def _contest(
             raise _Unsuitable
         return simplified(_after(expr, taken), nested.scope)
 
-    conditions = list(_conjuncts(branch.condition))
+    conditions = list(build.conjuncts(branch.condition))
     entry = [each for each in conditions if not follows_the_best(each)]
     whole = build.all_of(filter(follows_the_best, conditions))
     if conditions[: len(entry)] != entry and walk.can_fault(branch.condition):
@@ -232,14 +232,6 @@ def _never_holds(condition: Expr, scope: Scope) -> bool:
 
 def _has_floats_or_loads(expr: Expr) -> bool:
     return any(isinstance(part, Load) or part.type.is_float for part in walk.subexpressions(expr))
-
-
-def _conjuncts(condition: Expr) -> Iterator[Expr]:
-    match condition:
-        case Select(first, second, build.FALSE) | Apply(Op.AND, (first, second)):
-            yield from (*_conjuncts(first), *_conjuncts(second))
-        case _:
-            yield condition
 
 
 def _outcome(test: Expr, values: Mapping[Expr, float]) -> bool:

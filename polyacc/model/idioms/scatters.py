@@ -9,7 +9,7 @@ The value is worked out again if it can be, and otherwise saved by every iterati
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from polyacc.ir import (
@@ -19,6 +19,7 @@ from polyacc.ir import (
     Assign,
     Body,
     Expr,
+    For,
     If,
     Load,
     Names,
@@ -28,6 +29,7 @@ from polyacc.ir import (
     Type,
     Update,
     Var,
+    While,
     build,
     source_name,
     walk,
@@ -47,6 +49,7 @@ _Store = tuple[Nested, Assign]
 def rewrite_last_writers(item: Var | Array, nest: Sequence[Nested], names: Names) -> Rewrite | None:
     """`nest` has all that stands under affine loops and conditions alone. None of it reads `item`."""
     stores = [(n, n.stmt) for n in nest if isinstance(n.stmt, Assign) and walk.storage(n.stmt.target) == item]
+    stores = stores or list(_fills(item, nest))[:1]
     if not 0 < len(stores) <= _MOST_STORES or not any(_is_irregular(*store) for store in stores):
         return None
     first = stores[0][0]
@@ -63,6 +66,17 @@ def rewrite_last_writers(item: Var | Array, nest: Sequence[Nested], names: Names
             return None
     are_few = witness.assume(build.apply(Op.LE, count, Type.I32.max), "32 bits number a loop's iterations")
     return _rewrite(item, stores, numbering, Type.I32 if are_few else INDEX, names)
+
+
+def _fills(item: Var | Array, nest: Sequence[Nested]) -> Iterator[_Store]:
+    """Stores of one value throughout a loop that the data steers. Their order does not matter."""
+    for each in nest:
+        if isinstance(loop := each.stmt, While) or (isinstance(loop, For) and not each.scope.inside(loop)):
+            counters = {stmt.counter for stmt in walk.statements([loop]) if isinstance(stmt, For)}
+            match walk.writers([loop], item):
+                case [Assign(Load(), value) as store]:
+                    if walk.storages(value).isdisjoint(walk.written_by([loop]) | counters):
+                        yield each, store
 
 
 def _rewrite(
