@@ -98,27 +98,17 @@ class CpuEmitter(KernelEmitter):
         return declared, "alwaysinline nounwind"
 
     def run_blocks(self, entry: Builder, arguments: list[str]) -> None:
+        """A block is a long task, so dividing for each costs nothing, and one loop is quicker to compile."""
+        value = entry.value
+        grid = [value(f"load i64, ptr %call->{name}") for name in abi.GRID]
         # Which blocks share a vector would depend on the number of threads.
-        with each_block(entry, self.module.loop_metadata(*_ONE_AT_A_TIME)) as (_, place):
-            self.start_thread(entry, arguments, [*place, "1", "1", "1", "0", "0", "0"])
+        with entry.count("%first", "%last", self.module.loop_metadata(*_ONE_AT_A_TIME)) as block:
+            x, row = value(f"urem i64 {block}, {grid[0]}"), value(f"udiv i64 {block}, {grid[0]}")
+            y, z = value(f"urem i64 {row}, {grid[1]}"), value(f"udiv i64 {row}, {grid[1]}")
+            self.start_thread(entry, arguments, [*grid, x, y, z, "1", "1", "1", "0", "0", "0"])
 
     def start_thread(
         self, entry: Builder, arguments: list[str], geometry: Sequence[str], thread: str = "null"
     ) -> None:
         passed = [*arguments, *(f"i64 {value}" for value in geometry), f"ptr {thread}"]
         entry.do(f"call void @thread.{self._number}({', '.join(passed)})")
-
-
-@contextmanager
-def each_block(entry: Builder, metadata: str = "") -> Iterator[tuple[str, list[str]]]:
-    """Yields a block's number, and the grid's size with its place in it. A row of blocks is a plain loop."""
-    value = entry.value
-    grid = [value(f"load i64, ptr %call->{name}") for name in abi.GRID]
-    last_row = value(f"udiv i64 {value('sub i64 %last, 1')}, {grid[0]}")
-    with entry.count(value(f"udiv i64 %first, {grid[0]}"), value(f"add i64 {last_row}, 1")) as row:
-        y, z = value(f"urem i64 {row}, {grid[1]}"), value(f"udiv i64 {row}, {grid[1]}")
-        before = value(f"mul i64 {row}, {grid[0]}")
-        start = value(f"call i64 @llvm.usub.sat(i64 %first, i64 {before})")
-        stop = value(f"call i64 @llvm.umin(i64 {value(f'sub i64 %last, {before}')}, i64 {grid[0]})")
-        with entry.count(start, stop, metadata) as x:
-            yield value(f"add i64 {before}, {x}"), [*grid, x, y, z]

@@ -10,7 +10,7 @@ from polyacc import ir
 from polyacc.codegen import abi, fragments
 from polyacc.codegen.abi import Event, ThreadState
 from polyacc.codegen.code import Action, Instrumentation
-from polyacc.codegen.cpu import CpuEmitter, each_block
+from polyacc.codegen.cpu import CpuEmitter
 from polyacc.codegen.emitter import Address, Module
 from polyacc.codegen.text import Builder
 from polyacc.ir import walk
@@ -65,7 +65,7 @@ class SimulatedEmitter(CpuEmitter):
     def run_blocks(self, entry: Builder, arguments: list[str]) -> None:
         size = [entry.value(f"load i64, ptr %call->{name}") for name in abi.BLOCK]
         if not self._is_coroutine:
-            with each_block(entry) as (_, place), _each_thread(entry, size) as (_, thread):
+            with _each_block(entry) as (_, place), _each_thread(entry, size) as (_, thread):
                 self.start_thread(entry, arguments, [*place, *size, *thread])
             return
         if self.kernel.is_cooperative:
@@ -73,7 +73,7 @@ class SimulatedEmitter(CpuEmitter):
             return
         records, stopped = entry.call("open_threads", "%call"), entry.label("stopped")
         with entry.when(entry.value(f"icmp ne ptr {records}, null")):
-            with each_block(entry) as (block, place):
+            with _each_block(entry) as (block, place):
                 self._start_block(entry, arguments, place, size, records)
                 entry.branch(entry.call("run_block", "%call", records, block), entry.label("next"), stopped)
             entry.enter(stopped)
@@ -250,6 +250,21 @@ class SimulatedEmitter(CpuEmitter):
             observed = self.value(f"load i64, ptr {self.thread}->observed")
             with self.builder.when(self.value(f"icmp uge i64 {observed}, {_TURN}")):
                 self._suspend(ThreadState.READY)
+
+
+@contextmanager
+def _each_block(entry: Builder) -> Iterator[tuple[str, list[str]]]:
+    """Yields a block's number, and the grid's size with its place in it. A row of blocks is a plain loop."""
+    value = entry.value
+    grid = [value(f"load i64, ptr %call->{name}") for name in abi.GRID]
+    last_row = value(f"udiv i64 {value('sub i64 %last, 1')}, {grid[0]}")
+    with entry.count(value(f"udiv i64 %first, {grid[0]}"), value(f"add i64 {last_row}, 1")) as row:
+        y, z = value(f"urem i64 {row}, {grid[1]}"), value(f"udiv i64 {row}, {grid[1]}")
+        before = value(f"mul i64 {row}, {grid[0]}")
+        start = value(f"call i64 @llvm.usub.sat(i64 %first, i64 {before})")
+        stop = value(f"call i64 @llvm.umin(i64 {value(f'sub i64 %last, {before}')}, i64 {grid[0]})")
+        with entry.count(start, stop) as x:
+            yield value(f"add i64 {before}, {x}"), [*grid, x, y, z]
 
 
 @contextmanager

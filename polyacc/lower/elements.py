@@ -38,7 +38,7 @@ def always_writes(body: Body, element: Load) -> bool:
 
 def always_touches(body: Body, element: Load) -> bool:
     """Then its indices are in range, and no other thread writes it."""
-    always_read = (part for stmt in body for expr in walk.inputs(stmt) for part in _always_evaluated(expr))
+    always_read = (part for stmt in body for expr in walk.inputs(stmt) for part in always_evaluated(expr))
     return element in always_read or always_writes(body, element)
 
 
@@ -57,7 +57,7 @@ def with_loads_shared(body: Body, names: Names) -> Body:
     def rule(stmt: Stmt) -> Body:
         if not isinstance(stmt, Assign | Update):
             return (stmt,)
-        loads = Counter(part for part in _always_evaluated(stmt.value) if isinstance(part, Load))
+        loads = Counter(part for part in always_evaluated(stmt.value) if isinstance(part, Load))
         if loads.total() - len(loads) < _MANY_REPEATS:
             return (stmt,)
         plain = (load for load, count in loads.items() if count > 1 and all(map(can_evaluate, load.indices)))
@@ -71,7 +71,7 @@ def with_loads_shared(body: Body, names: Names) -> Body:
     return walk.rewrite_statements(body, rule)
 
 
-def _always_evaluated(expr: Expr) -> Iterator[Expr]:
+def always_evaluated(expr: Expr) -> Iterator[Expr]:
     yield expr
     for operand in (expr.condition,) if isinstance(expr, Select) else walk.operands(expr):
-        yield from _always_evaluated(operand)
+        yield from always_evaluated(operand)

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from polyacc.ir import (
@@ -27,7 +27,6 @@ from polyacc.ir import (
     Load,
     Names,
     Op,
-    Select,
     Stmt,
     Type,
     Update,
@@ -36,6 +35,7 @@ from polyacc.ir import (
     walk,
 )
 from polyacc.lower.cpu.marks import MarkedFor, unmarked
+from polyacc.lower.elements import always_evaluated
 from polyacc.lower.launch import ONE
 from polyacc.lower.loops import substituted
 from polyacc.normalize.liveness import live_before
@@ -100,30 +100,22 @@ def _with_reads_ahead(outer: For, ahead: dict[Load, Var], names: Names) -> Body:
             return (stmt,)
         if outer.counter in walk.variables(*walk.inputs(stmt)):
             return (stmt,)
-        certain = (load for each in stmt.body for expr in walk.inputs(each) for load in _certain_loads(expr))
+        certain = (
+            part for each in stmt.body for expr in walk.inputs(each) for part in always_evaluated(expr)
+        )
         steady = {
             load: ahead.setdefault(load, names.variable(load.array.name, load.type))
             for load in certain
-            if outer.counter in walk.variables(load)
+            if isinstance(load, Load)
+            and outer.counter in walk.variables(load)
             and not walk.can_fault(load)
-            and _reads([load]).isdisjoint({stmt.counter, *written})
+            and walk.storages(load).isdisjoint({stmt.counter, *written})
         }
         reads = tuple(Assign(variable, load) for load, variable in steady.items())
         loop = replace(stmt, body=walk.replace_expressions(stmt.body, steady))
         return (If(build.apply(Op.LT, stmt.start, stmt.stop), (*reads, loop)),) if steady else (stmt,)
 
     return walk.rewrite_statements(outer.body, rule)
-
-
-def _certain_loads(expr: Expr) -> Iterator[Load]:
-    if isinstance(expr, Load):
-        yield expr
-    for operand in (expr.condition,) if isinstance(expr, Select) else walk.operands(expr):
-        yield from _certain_loads(operand)
-
-
-def _reads(roots: Iterable[Expr]) -> set[Var | Array]:
-    return {walk.storage(part) for part in walk.subexpressions(*roots) if isinstance(part, Var | Load)}
 
 
 def _is_one_loop(body: Body) -> bool:
@@ -152,7 +144,7 @@ class _Lanes:
         if not isinstance(stmt, For | If) or not walk.has_loop([stmt]):
             return False
         header = walk.inputs(stmt)
-        if not self._changing.isdisjoint(_reads(header)) or walk.can_fault(*header):
+        if not self._changing.isdisjoint(walk.storages(*header)) or walk.can_fault(*header):
             return False
         return not self._differs(stmt) or isinstance(stmt, If) or stmt.step == ONE
 

@@ -12,7 +12,6 @@ from polyacc.ir import (
     Const,
     For,
     If,
-    Load,
     Names,
     Op,
     Stmt,
@@ -74,8 +73,7 @@ def _is_long(stmt: Stmt) -> bool:
 
 def _stays_in_place(update: Update, changing: Collection[Var | Array]) -> bool:
     indices = walk.operands(update.target)
-    read = (walk.storage(part) for part in walk.subexpressions(*indices) if isinstance(part, Var | Load))
-    return not walk.can_fault(*indices) and not any(item in changing for item in read)
+    return not walk.can_fault(*indices) and walk.storages(*indices).isdisjoint(changing)
 
 
 def _can_repeat(body: Body, totals: Collection[Var]) -> bool:
