@@ -56,6 +56,8 @@ class LoopReport:
     reason: str = ""
     conflict: Conflict | None = None
     hint: str = ""
+    #: What to call it, such as "for i" or "axis 0 of `x + y`".
+    label: str = "loop"
 
 
 @dataclass(frozen=True, slots=True)

@@ -123,6 +123,7 @@ def _loop(loop: LoopReport, reason: str) -> dict[str, Any]:
         **_where(loop.position),
         "source": loop.position.text.strip(),
         "variable": loop.variable,
+        "label": loop.label,
         "depth": loop.depth,
         "fate": loop.fate,
         "reason": reason,

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 import islpy as isl
 
 from polyacc.explanation.spelling import UserNames
-from polyacc.ir import INDEX, Cast, For, Var, walk
+from polyacc.ir import INDEX, Cast, For, Position, Var, walk
 from polyacc.model.accesses import Access, Mode, Storage
 from polyacc.model.context import between, constant, parameter_names, renew_budget
 from polyacc.model.dataflow import unfed_reads
 from polyacc.model.dependences import Dependence, Kind, first_difference_at
+from polyacc.model.idioms.spellings import changes_its_test
 from polyacc.model.region import Region
 from polyacc.model.scope import Scope
 from polyacc.model.statements import Statement
@@ -69,8 +70,21 @@ def _within(pairs: isl.Map, scope: Scope, this_call: bool) -> isl.Map:
 
 
 def subject(dependence: Dependence, names: UserNames) -> str:
-    name = names.of(dependence.source.storage.name)
-    return f"`{name}`" if name else "an intermediate value"
+    return names.in_words(*_written(dependence))
+
+
+def _written(dependence: Dependence) -> tuple[Storage, Position]:
+    writer = dependence.sink if dependence.source.mode is Mode.READ else dependence.source
+    return writer.storage, writer.accesses[0].position
+
+
+def keeps_the_best(loop: For, dependence: Dependence) -> bool:
+    """Whether the value is one that a branch tests and then replaces, as in an argmin."""
+    branches = filter(changes_its_test, walk.statements(loop.body))
+    return any(
+        dependence.source.storage in walk.written_by([each]) and not walk.has_loop([each])
+        for each in branches
+    ) and isinstance(dependence.source.storage, Var)
 
 
 def conflict(loop: For, dependence: Dependence, names: UserNames) -> Conflict:
@@ -99,7 +113,7 @@ def conflict(loop: For, dependence: Dependence, names: UserNames) -> Conflict:
     )
 
 
-def hint(loop: For, dependence: Dependence, found: Conflict, options: Options) -> str:
+def hint(loop: For, dependence: Dependence, found: Conflict, names: UserNames, options: Options) -> str:
     it, place = found.subject, found.first.place
     modes = {dependence.source.mode, dependence.sink.mode}
     if dependence.kind is Kind.REDUCTION:
@@ -109,6 +123,8 @@ def hint(loop: For, dependence: Dependence, found: Conflict, options: Options) -
         return (
             f"{it} would be a parallel reduction without exact=True, which keeps the order of its roundings"
         )
+    if names.is_made_up(*_written(dependence)) or keeps_the_best(loop, dependence):
+        return ""
     if modes == {Mode.UPDATE}:
         return f"{it} would be a reduction if all its updates were of one kind"
     if isinstance(place, Var):

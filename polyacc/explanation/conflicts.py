@@ -12,6 +12,8 @@ from polyacc.ir.evaluate import Values, can_evaluate, evaluate
 from polyacc.model.context import CONTEXT, DIM, PARAM, OutOfBudget, budget, number, parameter_names
 from polyacc.report import Conflict, Touch
 
+_LONGEST_SUBSCRIPT = 40
+
 
 def in_words(conflict: Conflict, source_counters: Mapping[Var, Expr], values: Values) -> str:
     """The earliest pair in this call, or failing that in a call as like it as possible."""
@@ -36,8 +38,8 @@ def in_words(conflict: Conflict, source_counters: Mapping[Var, Expr], values: Va
         if not conflict.is_certain and (one != other or not _is_numeric(one)):
             if _is_numeric(one) and _is_numeric(other):  # these two differ, but the model cannot tell
                 one, other = (_in_source_terms(end.place, source_counters) for end in (first, second))
-            link = f"and `{spelled(other)}`, which may be the same element, is"
-        subject = f"`{spelled(one)}`"
+            link = f"and `{_element(other)}`, which may be the same element, is"
+        subject = f"`{_element(one)}`"
     sentence = (
         f"{subject} is {_when(first, source_counters, at_first)} "
         f"{link} {_when(second, source_counters, at_second)}"
@@ -90,6 +92,15 @@ def _least(points: isl.Set, at: int) -> int:
     return min(piece.dim_min_val(at).to_python() for piece in pieces)
 
 
+def _element(place: Expr) -> str:
+    """A long subscript is the compiler's own, such as that which stands for `np.argmax(x)`."""
+    indices = (
+        each if len(spelled(each)) <= _LONGEST_SUBSCRIPT else Var("...", each.type)
+        for each in walk.operands(place)
+    )
+    return spelled(walk.with_operands(place, tuple(indices)))
+
+
 def _is_known(expr: Expr, values: Values) -> bool:
     return can_evaluate(expr) and all(variable.name in values for variable in walk.variables(expr))
 
@@ -111,10 +122,11 @@ def _in_source_terms(expr: Expr, source_counters: Mapping[Var, Expr]) -> Expr:
 
 
 def _when(touch: Touch, source_counters: Mapping[Var, Expr], values: Values) -> str:
-    iteration = (
-        f"{source_name(counter.name)}={spelled(_filled_in(source_counters.get(counter, counter), values))}"
-        for counter in touch.counters
-    )
+    def value_of(counter: Var) -> str:
+        name, value = source_name(counter.name), _filled_in(source_counters.get(counter, counter), values)
+        return f"{name}{' is ' if ' ' in name else '='}{spelled(value)}"
+
+    iteration = map(value_of, touch.counters)
     return f"{touch.verb} at line {touch.position.line} when {', '.join(iteration)}"
 
 

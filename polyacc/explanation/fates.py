@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from polyacc.explanation import causes
-from polyacc.explanation.spelling import UserNames
-from polyacc.ir import NOWHERE, Assign, Block, Body, Const, Exit, For, Load, Update, Var, While, walk
+from polyacc.explanation.spelling import UserNames, excerpt
+from polyacc.ir import (
+    NOWHERE,
+    Assign,
+    Block,
+    Body,
+    Const,
+    Exit,
+    For,
+    Load,
+    Update,
+    Var,
+    While,
+    source_name,
+    walk,
+)
 from polyacc.model.dependences import Dependence, Kind
 from polyacc.model.region import Region
 from polyacc.model.scope import Scope
@@ -41,7 +56,21 @@ _NOT_AFFINE = "its bounds are not affine in the sizes and the outer loops' varia
 
 def serial_loop(loop: For | While, depth: int, names: UserNames, reason: str = "") -> LoopReport:
     variable = names.of(loop.counter.name) if isinstance(loop, For) else None
-    return LoopReport(loop.position, variable, depth, "serial", reason)
+    return LoopReport(loop.position, variable, depth, "serial", reason, label=_label(loop, variable))
+
+
+def _label(loop: For | While, variable: str | None) -> str:
+    text = excerpt(loop.position)
+    if re.match(r"while\b", text):
+        return "while"
+    if variable:
+        return f"for {variable}"
+    if header := re.match(r"for .+?(?= in )", text):
+        return header[0]
+    if not loop.position.length:
+        return "loop"
+    axis = source_name(loop.counter.name) if isinstance(loop, For) else ""
+    return f"{axis if 'axis ' in axis else 'a loop'} of `{text}`"
 
 
 @dataclass(frozen=True)
@@ -134,6 +163,10 @@ class Fates:
         in_kernel = all(_parallel(paths[statement]) for statement in serial)
         if not carried and not in_kernel:  # the cycle runs through statements that are spread
             carried = causes.carried(region, repeated, loop, self.names)
+        if carried and in_kernel and causes.keeps_the_best(loop, carried[0]):
+            return replace(
+                report, reason="it keeps the best value so far, and other loops supply the threads"
+            )
         if carried and (carried[0].kind is not Kind.REDUCTION or not in_kernel):
             return self._blaming(report, loop, carried[0])
         kind = f"is a reduction of {self._subjects(carried)}" if carried else "carries no dependence"
@@ -168,7 +201,8 @@ class Fates:
 
     def _blaming(self, report: LoopReport, loop: For, dependence: Dependence) -> LoopReport:
         conflict = causes.conflict(loop, dependence, self.names)
-        return replace(report, conflict=conflict, hint=causes.hint(loop, dependence, conflict, self.options))
+        hint = causes.hint(loop, dependence, conflict, self.names, self.options)
+        return replace(report, conflict=conflict, hint=hint)
 
     def _subjects(self, dependences: Sequence[Dependence]) -> str:
         return ", ".join(dict.fromkeys(causes.subject(d, self.names) for d in dependences))

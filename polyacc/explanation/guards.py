@@ -12,7 +12,7 @@ from polyacc.normalize.witness import ROUTINE
 
 _TYPE_LIMITS = {Type.I32.min, Type.I32.max, Type.U32.max, Type.I64.min, -Type.I64.max, Type.I64.max}
 #: The compiler tries several answers to these questions, and those that fail tell nothing.
-_GUESSES = ("the rows of", "these axes")
+_GUESSES = ("the rows of", "these axes", "no short loop")
 
 
 def readable_guards(guards: Sequence[Guard]) -> list[dict[str, Any]]:

@@ -104,8 +104,9 @@ def describe_kernel(
 
 
 def updates_in_words(references: Iterable[Reference], names: UserNames) -> tuple[str, ...]:
-    found = {(each.accesses[0].position.line, names.of(each.storage.name) or "") for each in references}
-    return tuple(f"{f'`{name}`' if name else 'a value'} at line {line}" for line, name in sorted(found))
+    updates = ((each.storage, each.accesses[0].position) for each in references)
+    found = {(at.line, names.in_words(storage, at)) for storage, at in updates}
+    return tuple(f"{words} at line {line}" for line, words in sorted(found))
 
 
 def _time_tiles(tiles: TimeTiles, time: str, names: UserNames) -> Iterator[str]:

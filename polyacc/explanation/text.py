@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -78,10 +78,8 @@ def _loops(facts: Facts) -> Iterator[str]:
         yield "Loops"
     for loop in facts["loops"]:
         indent = "  " * loop["depth"]
-        unnamed = "while" if re.match(r"while\b", loop["source"]) else "loop"
-        name = f"for {loop['variable']}" if loop["variable"] else unnamed
         elsewhere = f" (in {loop['file']})" if loop["file"] != facts["file"] else ""
-        yield f"  line {loop['line']:<4} {indent}{name}{elsewhere}: {loop['fate']}"
+        yield f"  line {loop['line']:<4} {indent}{loop['label']}{elsewhere}: {loop['fate']}"
         for detail in (loop["reason"], loop["hint"] and f"hint: {loop['hint']}"):
             if detail and detail != facts["ordered_because"]:
                 yield f"{'':14}{indent}{detail}"
@@ -96,7 +94,8 @@ def kernel(entry: Facts) -> Iterator[str]:
     shared = f", {entry['shared_bytes']} bytes of shared memory" if entry["shared_bytes"] else ""
     yield f"  grid {grid}, block {block}{shared}"
     named = [each for each in entry["params"] if not re.search(r"\.(shape|strides)\[", each["name"])]
-    items = [f"{each['name']}: {each['type']}" for each in named]
+    alike = Counter(f"{each['name']}: {each['type']}" for each in named)
+    items = [item if count == 1 else f"{item} ({count} of them)" for item, count in alike.items()]
     if count := len(entry["params"]) - len(named):
         items.append(f"{count} of the arrays' extents and strides")
     yield from _listing("  parameters", items)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +13,8 @@ class Position:
     column: int = 1
     #: The whole source line, so that a message needs no file.
     text: str = ""
+    #: Of what starts here, in characters, where that is known and ends on this line.
+    length: int = field(default=0, compare=False)
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from polyacc.ir import INDEX, Array, Body, Expr, For, Function, Load, Op, Var, build, walk
+from polyacc.ir import INDEX, Array, Body, Const, Expr, For, Function, Load, Op, Var, build, walk
 from polyacc.normalize.witness import Witness
 
 #: The most iterations of a loop that counts as short.
@@ -24,7 +24,11 @@ def with_short_loops_fixed(function: Function, witness: Witness, is_tiny: bool) 
         sizes = sorted(walk.variables(loop.start, loop.stop) - fixed.keys(), key=lambda size: size.name)
         are_small = (build.apply(Op.LE, build.cast(size, INDEX), longest) for size in sizes)
         is_short = build.all_of([*are_small, build.apply(Op.GE, runs, many_runs)])
-        if sizes and not witness.assume(build.negate(is_short), "no short loop runs very often"):
+        most_runs = build.substitute(runs, {size: build.const(longest, size.type) for size in sizes})
+        if not sizes or (isinstance(most_runs, Const) and most_runs.value < many_runs):
+            continue
+        reason = f"no short loop at line {loop.position.line} runs very often"
+        if not witness.assume(build.negate(is_short), reason):
             fixed |= {size: _constant(size, witness) for size in sizes}
     if not fixed:
         return function

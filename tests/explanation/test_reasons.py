@@ -187,3 +187,35 @@ def test_a_conflict_is_sampled_where_a_subscript_has_a_stride():
     args = np.ones((16, 31), np.int32), np.full(16, 3), 16
     outer = polyacc.jit(kernel, target="sim").explain(*args).to_dict()["loops"][0]
     assert "when i=1" in outer["reason"] and "when i=2" in outer["reason"]
+
+
+def test_whole_array_operations_are_named_in_the_users_terms():
+    def kernel(x, y):
+        total = 2.0
+        residual = x @ x
+        y += x / (x @ y) * total
+        return residual
+
+    found = facts(kernel, np.ones(50), np.ones(50))
+    assert [(loop["label"], loop["reason"]) for loop in found["loops"]] == [
+        ("reduced axis 0 of `x @ x`", "into `residual`"),
+        ("reduced axis 0 of `x @ y`", "into `x @ y`"),
+        ("axis 0 of `y += x / (x @ y) * total`", ""),
+    ]
+
+
+def test_an_argmin_within_each_thread_needs_no_hint_and_no_empty_guard():
+    def nearest(points, index):
+        for i in range(len(points)):
+            best = np.inf
+            for j in range(len(points)):
+                distance = np.sum((points[i] - points[j]) ** 2)
+                if j != i and distance < best:
+                    best, index[i] = distance, j
+
+    found = polyacc.jit(nearest, target="cpu").explain(np.ones((500, 3)), np.ones(500, int)).to_dict()
+    assert "keeps the best value" in found["loops"][1]["reason"] and not found["loops"][1]["hint"]
+    assert [each["condition"] for each in found["guards"] if "short" in each["reason"]] == [
+        "points.shape[1] == 3",
+        "points.strides[0] == 3",
+    ]

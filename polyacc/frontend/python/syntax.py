@@ -54,8 +54,12 @@ class Definition:
     def position(self, node: ast.AST) -> Position:
         line = getattr(node, "lineno", self.node.lineno)
         text = self.lines[line - 1]
-        before = text.encode()[: getattr(node, "col_offset", 0)].decode(errors="ignore")
-        return Position(self.code.co_filename, line, len(before) + 1, text)
+        last = getattr(node, "end_col_offset", 0) if getattr(node, "end_lineno", line) == line else 0
+        start, end = (
+            len(text.encode()[:offset].decode(errors="ignore"))
+            for offset in (getattr(node, "col_offset", 0), last)
+        )
+        return Position(self.code.co_filename, line, start + 1, text, max(end - start, 0))
 
 
 def find_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:

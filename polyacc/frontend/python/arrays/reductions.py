@@ -33,7 +33,7 @@ class Lane:
 
     @contextmanager
     def each(self) -> Iterator[tuple[Shape, Expr]]:
-        with storage.loops(self.cx, self.site, self.elements.shape, "term") as at:
+        with storage.loops(self.cx, self.site, self.elements.shape, "reduced axis") as at:
             counts = self.mask.element(at) if self.mask else build.TRUE
             with storage.only_if(self.cx, self.site, counts):
                 yield at, self.elements.element(at)

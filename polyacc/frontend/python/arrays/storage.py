@@ -68,7 +68,7 @@ def _collecting(cx: Context) -> Iterator[list[Stmt]]:
 @contextmanager
 def loops(cx: Context, site: Site, shape: Shape, stem: str = "axis") -> Iterator[Shape]:
     """Puts the code that is emitted meanwhile in a loop for each axis. Gives the counters."""
-    counters = [cx.names.variable(f"{stem}{axis}") for axis in range(len(shape))]
+    counters = [cx.names.variable(f"{stem} {axis}") for axis in range(len(shape))]
     with _collecting(cx) as code:
         yield tuple(counters)
     for counter, extent in zip(counters[::-1], shape[::-1], strict=True):
