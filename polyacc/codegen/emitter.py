@@ -75,6 +75,13 @@ class Address(NamedTuple):
         return f"{self.pointer_type} {self.pointer}, align {self.alignment}"
 
 
+def _test_one_value(first: ir.Checked, second: ir.Checked) -> bool:
+    match first.condition, second.condition:
+        case ir.Apply(Op.NOT, (ir.Apply(_, (one,)),)), ir.Apply(Op.NOT, (ir.Apply(_, (other,)),)):
+            return one == other
+    return False
+
+
 class Emitter:
     """Emits one function. A subclass adds the statements and expressions that only its code has."""
 
@@ -96,6 +103,8 @@ class Emitter:
         self._access_groups: dict[str, set[ir.Array]] = {}
         #: Totals of those loops.
         self._regrouped: set[ir.Var] = set()
+        #: Then a check is cheapest as one test for the usual case, with all else behind that.
+        self._predicts_branches = module.options.target == "cpu"
 
     # What targets differ in
 
@@ -226,16 +235,37 @@ class Emitter:
             self.builder.jump(self.exit)
 
     def _subscript(self, expr: ir.Subscript) -> str:
-        index = given = self.expression(expr.index)
+        given, builder = self.expression(expr.index), self.builder
         extent = self.value(f"call i64 @llvm.smax(i64 {self.expression(expr.extent)}, i64 0)")
+        if not (expr.from_end and self._predicts_branches):
+            return self._checked_index(expr, given, extent)
+        usual = f"[{given}, %{builder.block}]"
+        with builder.when(self.value(f"icmp uge i64 {given}, {extent}"), rarely=True):
+            unusual = f"[{self._checked_index(expr, given, extent)}, %{builder.block}]"
+        return self.value(f"phi i64 {usual}, {unusual}")
+
+    def _checked_index(self, expr: ir.Subscript, given: str, extent: str) -> str:
+        index = given
         if expr.from_end:
-            negative, wrapped = (
-                self.value(f"icmp slt i64 {given}, 0"),
-                self.value(f"add i64 {given}, {extent}"),
-            )
+            negative = self.value(f"icmp slt i64 {given}, 0")
+            wrapped = self.value(f"add i64 {given}, {extent}")
             index = self.value(f"select i1 {negative}, i64 {wrapped}, i64 {given}")
         self.require(self.value(f"icmp ult i64 {index}, {extent}"), expr.fault, (given, extent))
         return index
+
+    def _checked(self, expr: ir.Checked) -> str:
+        """LLVM makes one comparison of two tests on a float, such as those before it becomes an integer."""
+        inner = expr.value
+        if not (self._predicts_branches and isinstance(inner, ir.Checked) and _test_one_value(expr, inner)):
+            self.require(self.expression(expr.condition), expr.fault)
+            return self.expression(inner)
+        first, second = self.expression(expr.condition), self.expression(inner.condition)
+        with self.builder.when(
+            self.value(f"xor i1 {self.value(f'and i1 {first}, {second}')}, true"), rarely=True
+        ):
+            self.require(first, expr.fault)
+            self.require(second, inner.fault)
+        return self.expression(inner.value)
 
     # Expressions
 
@@ -268,9 +298,8 @@ class Emitter:
                 return self._select(expr)
             case ir.Subscript():
                 return self._subscript(expr)
-            case ir.Checked(value, condition, fault):
-                self.require(self.expression(condition), fault)
-                return self.expression(value)
+            case ir.Checked():
+                return self._checked(expr)
         return self.special_expression(expr)
 
     def _math(self, call: ir.Call) -> str:
