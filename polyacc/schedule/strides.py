@@ -40,9 +40,14 @@ def element_steps(group: Group, axis: Axis, fixed: Iterable[Axis]) -> dict[tuple
 
 
 def byte_step(statement: Statement, element: Load, step: Mapping[Var, int]) -> int:
-    moved = [(index, stride) for index, stride in zip(element.indices, element.array.strides, strict=True)]
-    moved = [(index, stride) for index, stride in moved if not walk.variables(index).isdisjoint(step)]
-    address = walk.rewrite(build.add(*(build.mul(*pair) for pair in moved)), _without_check)
+    def simple(expr: Expr) -> Expr:
+        if isinstance(expr, Load) and walk.variables(expr).isdisjoint(step):
+            return build.const(1, expr.type)
+        return expr.index if isinstance(expr, Subscript) else expr
+
+    axes = zip(element.indices, element.array.strides, strict=True)
+    moved = (build.mul(index, stride) for index, stride in axes if not walk.variables(index).isdisjoint(step))
+    address = walk.rewrite(build.add(*moved), simple)
     if not can_evaluate(address):
         return SECTOR_BYTES
     witness = statement.scope.witness
@@ -55,10 +60,6 @@ def byte_step(statement: Statement, element: Load, step: Mapping[Var, int]) -> i
     start = evaluate(address, here)
     here.update({counter.name: _PROBE_COUNTER + by for counter, by in step.items()})
     return abs(evaluate(address, here) - start) * element.type.size
-
-
-def _without_check(expr: Expr) -> Expr:
-    return expr.index if isinstance(expr, Subscript) else expr
 
 
 def _written(statement: Statement) -> list[Place]:

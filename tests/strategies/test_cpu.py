@@ -126,6 +126,30 @@ def test_edge_tests_leave_the_vector_loop():
     assert any(isinstance(stmt, If) for stmt in edges.body)
 
 
+def test_a_subscript_that_the_data_shifts_is_checked_outside_the_vector_loop():
+    def knapsack(weights, best):
+        for i in range(len(weights)):
+            for room in range(best.shape[1]):
+                best[i + 1, room] = best[i, room]
+                if weights[i] <= room:
+                    best[i + 1, room] = max(best[i, room], best[i, room - weights[i]] + i)
+
+    def delay_and_sum(signals, delays, out):
+        for channel in range(len(delays)):
+            for t in range(len(out)):
+                out[t] += signals[channel, t + delays[channel]]
+
+    packing = (np.array([3, 0, 19, 20, 2**63 - 1, 2**41, 7]), integers(9, 160).reshape(8, 20))
+    summing = (floats(4, 30), np.array([0, 10, -4, -30]), floats(20))
+    for function, args in [(knapsack, packing), (delay_and_sum, summing)]:
+        compiled, _ = checked(function, args)
+        loops = (loop for loop in vector_loops(compiled, *args) if not loop.keep_rolled)
+        assert not any(walk.can_fault(*walk.expressions(loop.body)) for loop in loops)
+    for delay in (11, -31, 2**63 - 5, -(2**63)):
+        with pytest.raises(IndexError):
+            compiled(floats(4, 30), np.array([0, 1, delay, 2]), floats(20))
+
+
 def test_a_short_loop_is_unrolled_and_a_lane_reads_its_own_point_once():
     def nearest(points, centres, least):
         for i in range(len(points)):

@@ -1,28 +1,31 @@
 """Takes the tests for a grid's edges out of a vector loop.
 
-`if j == 0`, `min(j + 1, n - 1)` and `(j + 1) % n` each go one way in all but a few iterations. Those
-iterations get a loop of their own without them, whose accesses are contiguous and need no masks.
+`if j == 0`, `min(j + 1, n - 1)`, `(j + 1) % n` and the check of `x[j + delay[i]]` each go one way in all
+but a few iterations. The others get a loop without them, whose accesses are contiguous and need no masks.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 
 from polyacc.ir import (
     INDEX,
     Apply,
+    Array,
     Assign,
     Body,
     Const,
     Expr,
     For,
     If,
+    Load,
     Names,
     Op,
     Select,
     Stmt,
+    Subscript,
     Var,
     build,
     walk,
@@ -30,27 +33,49 @@ from polyacc.ir import (
 from polyacc.ir.evaluate import evaluate
 from polyacc.ir.operations import COMPARISONS
 from polyacc.lower.cpu.marks import InteriorIf, MarkedFor
+from polyacc.lower.elements import always_evaluated
 from polyacc.lower.launch import ONE
 from polyacc.model.statements import Statement
+from polyacc.schedule.cpu.costs import moves
 
 #: A guess at a value that only the running code knows.
 _UNKNOWN = 1009
+#: Offsets from the data up to this size cannot make a bound overflow.
+_FAR = 1 << 40
+_SUMS = (Op.ADD, Op.SUB, Op.NEG)
 
 
 def with_interior(statement: Statement, body: Body, step: Mapping[Var, int]) -> Body:
     """The statement's `body`, and a simpler one for the instances that are like the middle one."""
     middle = _middle(statement)
     margins: dict[Expr, None] = {}
+    changing = {*step, *walk.written_by(body)}
+
+    def usual_value(gap: Expr) -> int | None:
+        """None unless it is linear. Its offsets from the data are guessed to be small, and tested."""
+        offsets = [term for term in _terms(gap) if statement.scope.form(term) is None]
+        if offsets and not (moves(gap, step) and _can_precede(offsets, body, changing)):
+            return None
+        known = _without(gap, offsets)
+        if not _is_linear(known, statement):
+            return None
+        for offset in offsets:
+            margins.update(dict.fromkeys([build.sub(_FAR, offset), build.add(offset, _FAR)]))
+        return evaluate(known, middle)
 
     def settle(expr: Expr) -> Expr:
         match expr:
             case Apply(op, (left, right)) if op in COMPARISONS | {Op.MIN, Op.MAX} and left.type is INDEX:
                 gap = build.sub(left, right)
-                if _is_linear(gap, statement) and (margin := _margin(op, gap, at := evaluate(gap, middle))):
+                if (at := usual_value(gap)) is not None and (margin := _margin(op, gap, at)):
                     margins[margin] = None
                     if op in COMPARISONS:
                         return build.apply(op, at, 0)
                     return left if (at >= 0) == (op is Op.MAX) else right
+            case Subscript(index, extent) if moves(index, step) and statement.scope.form(extent):
+                if (at := usual_value(index)) is not None and at >= 0:
+                    margins.update(dict.fromkeys([index, build.sub(build.sub(extent, 1), index)]))
+                    return index
         return build.fold(expr)
 
     def taken(stmt: Stmt) -> Body:
@@ -64,6 +89,30 @@ def with_interior(statement: Statement, body: Body, step: Mapping[Var, int]) -> 
     if walk.variables(*margins).isdisjoint(step):
         return body
     return (InteriorIf(build.all_of(build.apply(Op.GE, margin, 0) for margin in margins), simpler, body),)
+
+
+def _terms(expr: Expr) -> Iterator[Expr]:
+    if isinstance(expr, Apply) and expr.op in _SUMS:
+        yield from (term for operand in expr.operands for term in _terms(operand))
+    else:
+        yield expr
+
+
+def _without(expr: Expr, terms: Collection[Expr]) -> Expr:
+    if terms and isinstance(expr, Apply) and expr.op in _SUMS:
+        return build.apply(expr.op, *(_without(operand, terms) for operand in expr.operands))
+    return build.const(0) if expr in terms else expr
+
+
+def _can_precede(values: Sequence[Expr], body: Body, changing: Set[Var | Array]) -> bool:
+    """Whether they can be worked out before a loop with this body. An element it skips may not exist."""
+    certain = {part for stmt in body for expr in walk.inputs(stmt) for part in always_evaluated(expr)}
+    loads = (part for part in walk.subexpressions(*values) if isinstance(part, Load))
+    return (
+        changing.isdisjoint(walk.storages(*values))
+        and not walk.can_fault(*values)
+        and certain.issuperset(loads)
+    )
 
 
 def _middle(statement: Statement) -> dict[str, int | float]:
@@ -116,7 +165,8 @@ def split_at_edges(loop: MarkedFor, names: Names) -> Body:
         *walk.written_by(loop.body),
         *(s.counter for s in walk.statements(loop.body) if isinstance(s, For)),
     }
-    if None in slopes or not changing.isdisjoint(walk.variables(*margins)):
+    whole = _arms(loop.body, is_interior=False)
+    if None in slopes or not _can_precede(margins, whole, changing):
         return (loop,)
     rests = (build.substitute(margin, {loop.counter: build.const(0)}) for margin in margins)
     lows, highs, conditions = solved([(slope or 0, rest) for slope, rest in zip(slopes, rests, strict=True)])
@@ -124,13 +174,14 @@ def split_at_edges(loop: MarkedFor, names: Names) -> Body:
     end = build.maximum(build.minimum(loop.stop, *(build.add(each, 1) for each in highs)), low)
     is_first = build.apply(Op.EQ, side, 0)
     start, stop = build.select(is_first, loop.start, high), build.select(is_first, low, loop.stop)
-    edge = replace(loop, start=start, stop=stop, body=_arms(loop.body, is_interior=False), keep_rolled=True)
-    return (
+    edge = replace(loop, start=start, stop=stop, body=whole, keep_rolled=True)
+    parts = (
         Assign(low, build.minimum(build.maximum(loop.start, *lows), loop.stop)),
         Assign(high, build.select(build.all_of(conditions), end, low)),
         replace(loop, start=low, stop=high, body=_arms(loop.body, is_interior=True)),
         For(side, build.const(0), build.const(2), ONE, (edge,), keep_rolled=True),
     )
+    return (If(build.apply(Op.LT, loop.start, loop.stop), parts),)
 
 
 def _margins_in(body: Body) -> Iterator[Expr]:
