@@ -1,7 +1,9 @@
 """Fixtures for all tests, and the check of every program that a test compiles."""
 
+import gc
 import os
 import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +22,7 @@ _assembled = set()
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
+    parser.addoption("--thorough", action="store_true", help="run every case of the tests marked `sampled`")
     parser.addoption(
         "--ptxas",
         action="store_true",
@@ -36,6 +39,22 @@ def pytest_configure(config):
     # A test that patches the compiler must not be served from a cache. Those of the cache bring their own.
     os.environ["POLYACC_CACHE"], os.environ["POLYACC_CACHE_DIR"] = "0", os.devnull
     _record_generated_programs()
+    # Compiles make many objects and few cycles, and each full collection walks all that is imported.
+    gc.set_threshold(50_000, 20, 20)
+    config.addinivalue_line("markers", "sampled(n): without --thorough, only every nth case runs")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--thorough"):
+        return
+    seen, kept, dropped = Counter(), [], []
+    for item in items:
+        mark = item.get_closest_marker("sampled")
+        every = mark.args[0] if mark else 1
+        (dropped if seen[item.function, every] % every else kept).append(item)
+        seen[item.function, every] += 1
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = kept
 
 
 def _record_generated_programs():
@@ -63,7 +82,7 @@ def _assemble_once(program, options, ptx):
     key = hash((repr(program), options))
     if key not in _assembled:
         _assembled.add(key)
-        assemble(ptx or _generate(program, options).ptx, options.arch)
+        assemble(ptx or _generate(program, options).ptx, options.arch, level=0)
 
 
 @pytest.fixture(params=["sim", "cpu", *(["cuda"] if find_device() else [])])

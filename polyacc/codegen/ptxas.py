@@ -28,14 +28,22 @@ class Resources:
     shared_bytes: int
 
 
-def assemble(ptx: str, arch: str) -> dict[str, Resources]:
-    """By kernel name."""
+def assemble(ptx: str, arch: str, level: int = 3) -> dict[str, Resources]:
+    """By kernel name. The driver optimises at level 3; level 0 is quicker, to see if the PTX is valid."""
     ptxas = find_ptxas()
     if ptxas is None:
         raise AssemblyError("ptxas was not found: pip install nvidia-cuda-nvcc-cu12, or set CUDA_HOME")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernels.ptx").write_text(ptx, encoding="utf-8")
-        command = [str(ptxas.absolute()), "-v", f"-arch={arch}", "-o", "kernels.cubin", "kernels.ptx"]
+        command = [
+            str(ptxas.absolute()),
+            "-v",
+            f"-O{level}",
+            f"-arch={arch}",
+            "-o",
+            "kernels.cubin",
+            "kernels.ptx",
+        ]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=_TIMEOUT_S)
     if done.returncode:
         raise AssemblyError(done.stderr.strip())

@@ -44,7 +44,15 @@ def test_polyacc_computes_it(kernel, target):
 
 
 @every_kernel
-@pytest.mark.parametrize("name", [name for name in PEERS if name != "prange"])  # its threads forbid a fork
+@pytest.mark.parametrize(
+    "name",
+    # The threads of `prange` forbid a fork. Numba runs the loops themselves, and is slow to compile them.
+    [
+        pytest.param(name, marks=pytest.mark.sampled(9 if name == "numba" else 1))
+        for name in PEERS
+        if name != "prange"
+    ],
+)
 def test_each_peer_computes_it_and_writes_only_what_the_loops_write(kernel, name):
     try:
         peer = find_peer(name, kernel, "cpu")

@@ -295,6 +295,7 @@ def test_math_functions(type, target):
 @pytest.mark.parametrize(
     ("type", "ftz"), [*((t, False) for t in Type), *((t, True) for t in FLOATS)], ids=str
 )
+@pytest.mark.sampled(3)
 def test_everything_assembles(type, ftz, arch):
     def everything(operands):
         constants = [ir.Const(value, type) for value in edges(type)[:4]]

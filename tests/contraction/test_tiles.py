@@ -64,6 +64,7 @@ def test_a_stack_of_small_matrices_is_not_tiled():
         (np.int8, "128x128x128", "CF"),
     ],
 )
+@pytest.mark.sampled(2)
 def test_no_bank_conflicts_and_no_sector_twice_for_a_tile(dtype, tile, orders):
     widening = {np.float16: (kernels.widened_floats, np.float32), np.int8: (kernels.widened_bytes, np.int32)}
     function, result = widening.get(dtype, (kernels.product, dtype))

@@ -42,7 +42,7 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::polyacc.PerformanceWarning")
-@pytest.mark.parametrize("page", filter(script_of, PAGES), ids=named)
+@pytest.mark.parametrize("page", [page for page in PAGES if script_of(page)], ids=named)
 def test_the_examples_of_a_page_run(page, folder):
     script = folder / "page.py"
     script.write_text(script_of(page), "utf-8")

@@ -52,6 +52,7 @@ def test_ordered_code_agrees(native, name):
 
 @pytest.mark.filterwarnings("ignore::polyacc.PerformanceWarning")
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sampled(2)
 def test_parallel_code_agrees(native, name):
     compare(native, name, getattr(loaded(CASES[name], False), name), SIZES[:2])
 

@@ -3,6 +3,7 @@
 import builtins
 import cmath
 import contextlib
+import inspect
 import itertools
 import math
 import re
@@ -55,7 +56,8 @@ def known():
     for prefix, owner in (OWNERS | ufuncs | {"np.linalg.": np.linalg}).items():
         for name, function in ((name, getattr(owner, name, None)) for name in dir(owner) if name[0] != "_"):
             with contextlib.suppress(Refusal):
-                if callable(function):
+                # IPython adds functions of its own to the built-ins.
+                if callable(function) and not (owner is builtins and inspect.isfunction(function)):
                     if not any(function is one for one in in_headers):
                         calls.require_supported(cx, Static(function), name)
                     yield function, prefix + name

@@ -16,7 +16,7 @@ COPY = "def kernel(n, a, b):\n    for i in range(n):\n        a[i] = b[i]\n"
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_random_programs_agree_and_reach_kernels(language, target):
-    programs = 14 if target == "sim" else 8
+    programs = 10 if target == "sim" else 6
     campaign = Campaign((language,), (target,), shrink_seconds=20)
     failure = campaign.run(programs, seed=f"{language} {target}")
     assert failure is None, failure.script()

@@ -167,6 +167,7 @@ def checked(function, **options):
 
 
 @pytest.mark.parametrize("function", ELIMINATIONS, ids=lambda function: function.__name__)
+@pytest.mark.sampled(2)
 def test_any_spelling_is_blocked(function):
     # The checker costs much compile time, so it watches only the forms that stage in unusual ways.
     is_checked = function in (gauss, cholesky_by_rows, backward, many_sides)
