@@ -349,6 +349,10 @@ def test_both_extremes_with_elif(check, start, fate):
     [
         ("while i < len(x) and x[i] < limit: i += 1", "parallel search"),
         ("i = len(x) - 1\n    while 0 <= i and x[i] < limit: i -= 2", "parallel search"),
+        (
+            "while i < len(x) - 1:\n        i += 1\n        if i % 3: continue\n        if x[i] > limit: break\n        x[i] = 0",
+            "parallel search",
+        ),
         ("while i <= len(x) - 2: i += 1; x[i] *= limit; x[i] += i", "parallel"),
         ("while i < len(x): x[i] = 0; i += 1 + (x[i - 1] < limit)", "serial"),
     ],
@@ -365,19 +369,21 @@ def sparse_pattern(rows):
 
 
 @may_stay_serial
-def test_rows_that_follow_one_another_are_written_in_parallel(check, target):
-    def kernel(starts, values):
-        for i in range(len(starts) - 1):
-            total = 0.0
-            for k in range(starts[i], starts[i + 1]):
-                total += values[k]
-            for k in range(starts[i], starts[i + 1]):
-                values[k] /= total
-
+@pytest.mark.parametrize(
+    "row",
+    [
+        "for k in range(starts[i], starts[i + 1]): values[k] = values[k] ** 2 + i",
+        "row = values[starts[i] : starts[i + 1]]; row /= row.sum() + np.arange(len(row))",
+    ],
+)
+def test_rows_that_follow_one_another_are_written_in_parallel(check, row):
+    kernel = define(f"def kernel(starts, values):\n    for i in range(len(starts) - 1):\n        {row}\n")
     starts, _, values = sparse_pattern(50)
     assert fates(check(kernel, starts, values), starts, values)[0] == "parallel"
     starts[20] = 3
     check(kernel, starts, values)
+    if "for" not in row:
+        check(kernel, np.sort(starts) * 2, values)
 
 
 def test_a_scatter_of_one_value_from_a_sparse_row():

@@ -98,10 +98,17 @@ def _is_seen_before_it_changes(item: Var | Array, hit: Update, body: Body, scope
     """Whether each iteration has a slice of its own, and writes there only after its last chance to leave."""
     places = [place for place in walk.places(body) if walk.storage(place) == item]
     axes = zip(*map(walk.operands, places), strict=True)
+    body = tuple(_in_turn(body))
     first_write = next((at for at, stmt in enumerate(body) if walk.writers([stmt], item)), 0)
     return any(
         len(set(axis)) == 1 and scope.moves_with(axis[0], hit.value) for axis in axes
     ) and hit not in walk.statements(body[first_write:])
+
+
+def _in_turn(body: Body) -> Iterator[Stmt]:
+    """With the arms of each branch in its place."""
+    for stmt in body:
+        yield from _in_turn(stmt.then + stmt.otherwise) if isinstance(stmt, If) else (stmt,)
 
 
 def _exits_replaced(body: Body, labels: Set[str], instead: Body) -> Iterator[Stmt]:
