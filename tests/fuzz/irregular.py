@@ -7,7 +7,7 @@ from tests.fuzz.tree import Assign, Element, For, If, Jump, Local, op, plus
 
 
 def irregular(builder):
-    return builder.pick([_best, _search, _last_writer, _compaction, _sparse_rows, _table])(builder)
+    return builder.pick([_best, _bounds, _search, _last_writer, _compaction, _sparse_rows, _table])(builder)
 
 
 def _read(builder, *indices):
@@ -72,6 +72,17 @@ def _best(builder):
     return [For("r", 0, builder.size(), (*nest, Assign(_fresh(builder, "r"), at[0])))] if rows else nest
 
 
+def _bounds(builder):
+    key, starts, test = _read(builder, "i"), [], ()
+    for relation in builder.shuffled(["<", ">"]):
+        builder.locals.append(Local(best := f"s{len(builder.locals)}", key.array.dtype, 0))
+        builder.returned.append(builder.locals[-1])
+        starts.append(Assign(best, Element(key.array, (0,)) if builder.chance(85) else 1))
+        taken = (Assign(best, key), *[Assign(_position(builder), "i")] * builder.chance(30))
+        test = (If(op(relation, key, best), taken, test),)
+    return [*starts, *_nest(builder, "i", builder.size(), [*test, *_bystanders(builder, "i")])]
+
+
 def _search(builder):
     size = builder.size()
     index = _subscripts(builder, builder.size(), "i") if builder.chance(30) else "i"
@@ -96,10 +107,13 @@ def _last_writer(builder):
 
 def _compaction(builder):
     size = builder.size()
-    count = _position(builder, size)
-    out = _fresh(builder, count)
-    arm = [Assign(out, _read(builder, "i")), Assign(count, 1, "+"), *[Assign(out, "i")] * builder.chance(30)]
-    body = [If(_test(builder, "i"), tuple(builder.shuffled(arm))), *_bystanders(builder, "i")]
+
+    def arm():
+        out = _fresh(builder, count := _position(builder, size))
+        steps = [Assign(out, _read(builder, "i")), Assign(count, 1, "+")]
+        return tuple(builder.shuffled([*steps, *[Assign(out, "i")] * builder.chance(30)]))
+
+    body = [If(_test(builder, "i"), arm(), arm() if builder.chance(40) else ()), *_bystanders(builder, "i")]
     return _nest(builder, "i", size, body)
 
 
