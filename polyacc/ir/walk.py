@@ -287,5 +287,9 @@ def decides_on_floats(expr: Expr) -> bool:
     return isinstance(expr, Apply | Cast) and operands(expr)[0].type.is_float and not expr.type.is_float
 
 
+def counters(body: Iterable[Stmt]) -> set[Var]:
+    return {stmt.counter for stmt in statements(body) if isinstance(stmt, For)}
+
+
 def has_loop(body: Iterable[Stmt]) -> bool:
     return any(isinstance(stmt, For | While) for stmt in statements(body))

@@ -13,7 +13,6 @@ from polyacc.ir import (
     Block,
     Body,
     Checked,
-    For,
     Function,
     If,
     Launch,
@@ -122,7 +121,7 @@ def with_unset_variables(
     host: Body, parameters: Iterable[Var | Array], passed: Iterable[Var | Array] = ()
 ) -> Body:
     """Zeroes the variables whose every assignment proved unreachable. So then is every use."""
-    counters = {stmt.counter for stmt in walk.statements(host) if isinstance(stmt, For)}
+    counters = walk.counters(host)
     unset = {*walk.read_by(host), *passed} - walk.written_by(host) - counters - set(parameters)
     variables = sorted((item for item in unset if isinstance(item, Var)), key=lambda variable: variable.name)
     return (*(Assign(variable, build.const(0, variable.type)) for variable in variables), *host)

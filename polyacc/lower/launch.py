@@ -173,7 +173,7 @@ class Launcher:
         arrays = _large_arrays(body)
         if not arrays:
             return body, ()
-        counters = {stmt.counter for stmt in walk.statements(body) if isinstance(stmt, For)}
+        counters = walk.counters(body)
         if walk.variables(*(extent for array in arrays for extent in array.shape)) & (
             walk.written_by(body) | counters
         ):

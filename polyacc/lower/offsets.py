@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-from polyacc.ir import INDEX, Apply, Array, Assign, Body, Const, Expr, For, Load, Op, Type, Var, build, walk
+from polyacc.ir import INDEX, Apply, Array, Assign, Body, Const, Expr, Load, Op, Type, Var, build, walk
 from polyacc.lower.site import Site
 
 _COMPARISONS = (Op.EQ, Op.NE, Op.LT, Op.LE, Op.GT, Op.GE)
@@ -24,7 +24,7 @@ def localised(
     body: Body, values: Mapping[Var, Expr], offsets: Collection[Expr], shared: Collection[Array], site: Site
 ) -> tuple[Body, Body]:
     """What to run once for the tile, and the new body. `values` has variables in terms of the offsets."""
-    counters = {stmt.counter for stmt in walk.statements(body) if isinstance(stmt, For)}
+    counters = walk.counters(body)
     varying = {*walk.variables(*offsets), *values, *counters, *walk.written_by(body)}
     steady = {each for each in site.symbols.meanings.values() if varying.isdisjoint(walk.variables(each))}
     rooms: dict[frozenset[tuple[Expr, int]], Var] = {}

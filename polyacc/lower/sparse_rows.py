@@ -66,9 +66,7 @@ def _strided(loop: For, names: Names) -> Body:
     """A row that lies within its arrays, as any sound one does, needs no check for each entry."""
     start, stop = names.variable("start"), names.variable("stop")
     ends = ({loop.counter: start}, {loop.counter: build.sub(stop, 1)})
-    changing = walk.written_by(loop.body) | {
-        s.counter for s in walk.statements(loop.body) if isinstance(s, For)
-    }
+    changing = walk.written_by(loop.body) | walk.counters(loop.body)
     conditions: dict[Expr, None] = {}
 
     def at_both_ends(value: Expr, low: Expr | int, high: Expr | int) -> None:

@@ -164,7 +164,7 @@ def _copies(
     if owner in first.counters:
         is_alone = len(users) == 1 and owner == first.counters[-1] and isinstance(storage, Var)
         return None if is_alone else first.counters[: first.counters.index(owner) + 1]
-    inner = {stmt.counter for stmt in walk.statements(first.body) if isinstance(stmt, For)}
+    inner = walk.counters(first.body)
     return None if owner in inner else ()
 
 

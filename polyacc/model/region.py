@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import islpy as isl
 
-from polyacc.ir import Body, Expr, For, Names, Var, walk
+from polyacc.ir import Body, Expr, Names, Var, walk
 from polyacc.ir.printer import format_body
 from polyacc.model.accesses import Reference, Storage, no_negative_writes, references
 from polyacc.model.context import DIM, extremes, most_values, project, renew_budget
@@ -32,7 +32,7 @@ class Region:
 
 def region_scope(body: Body, around: Scope) -> Scope:
     """Every integer that the region only reads is a parameter of it."""
-    counters = {stmt.counter for stmt in walk.statements(body) if isinstance(stmt, For)}
+    counters = walk.counters(body)
     only_read = walk.read_by(body) - walk.written_by(body) - counters - around.witness.inputs
     return replace(around, steady=frozenset(item for item in only_read if isinstance(item, Var)))
 

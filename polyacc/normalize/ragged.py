@@ -121,7 +121,7 @@ def _is_continued(row: _Row, loop: For) -> bool:
 
 
 def _can_go_first(expr: Expr, loop: For) -> bool:
-    changing = walk.written_by(loop.body) | {inner.counter for inner in _inner_loops(loop)}
+    changing = walk.written_by(loop.body) | walk.counters(loop.body)
     return changing.isdisjoint(walk.storages(expr)) and not walk.can_fault(expr)
 
 

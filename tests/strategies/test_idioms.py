@@ -350,7 +350,8 @@ def test_both_extremes_with_elif(check, start, fate):
         ("while i < len(x) and x[i] < limit: i += 1", "parallel search"),
         ("i = len(x) - 1\n    while 0 <= i and x[i] < limit: i -= 2", "parallel search"),
         (
-            "while i < len(x) - 1:\n        i += 1\n        if i % 3: continue\n        if x[i] > limit: break\n        x[i] = 0",
+            "while i < len(x) - 1:\n        i += 1\n        if i % 3: continue\n"
+            "        if x[i] > limit: break\n        x[i] = 0",
             "parallel search",
         ),
         ("while i <= len(x) - 2: i += 1; x[i] *= limit; x[i] += i", "parallel"),

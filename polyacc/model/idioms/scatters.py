@@ -72,7 +72,7 @@ def _fills(item: Var | Array, nest: Sequence[Nested]) -> Iterator[_Store]:
     """Stores of one value throughout a loop that the data steers. Their order does not matter."""
     for each in nest:
         if isinstance(loop := each.stmt, While) or (isinstance(loop, For) and not each.scope.inside(loop)):
-            counters = {stmt.counter for stmt in walk.statements([loop]) if isinstance(stmt, For)}
+            counters = walk.counters([loop])
             match walk.writers([loop], item):
                 case [Assign(Load(), value) as store]:
                     if walk.storages(value).isdisjoint(walk.written_by([loop]) | counters):

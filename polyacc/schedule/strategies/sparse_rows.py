@@ -62,7 +62,7 @@ def _is_total(reference: Reference, loop: For) -> bool:
     if (update := reference.update) is None or update.flipped:
         return False
     indices = walk.operands(update.target)
-    changing = walk.written_by(loop.body) | {s.counter for s in walk.statements([loop]) if isinstance(s, For)}
+    changing = walk.written_by(loop.body) | walk.counters([loop])
     return all(map(can_evaluate, indices)) and changing.isdisjoint(walk.variables(*indices))
 
 
