@@ -25,7 +25,6 @@ _CONSTANTS = {
     "WORKER_WORDS": len(WORKER),
     # Enough to even out a triangular loop, or a core that something else is using.
     "CHUNKS_PER_THREAD": 16,
-    "LOOKS_BEFORE_SLEEP": 256,
 }
 
 #: The native functions behind `abi.TABLE`. The simulator's memory is the CPU's.
