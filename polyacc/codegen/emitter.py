@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from polyacc import ir
@@ -103,8 +103,8 @@ class Emitter:
         self._access_groups: dict[str, set[ir.Array]] = {}
         #: Totals of those loops.
         self._regrouped: set[ir.Var] = set()
-        #: Then a check is cheapest as one test for the usual case, with all else behind that.
-        self._predicts_branches = module.options.target == "cpu"
+        #: On `cpu`, what the innermost long loop around this point changes.
+        self._changing: set[ir.Var | ir.Array] = set()
 
     # What targets differ in
 
@@ -234,10 +234,25 @@ class Emitter:
             self.record_fault((number, 1, *subscript) if subscript else (number, 0, 0, 0))
             self.builder.jump(self.exit)
 
+    def _is_repeated(self, check: ir.Expr) -> bool:
+        """Whether a CPU makes it anew in each iteration. It is then cheapest as one test for the usual case.
+
+        Any other must stay free of branches that meet again, which LLVM would not move out of the loop.
+        """
+        return bool(self._changing) and not self._changing.isdisjoint(walk.storages(check))
+
+    def _checked_once(self, place: ir.Place) -> ir.Place:
+        """For an element that is read and then written."""
+        if isinstance(place, ir.Var) or not (walk.can_fault(place) and self._is_repeated(place)):
+            return place
+        indices = tuple(ir.Var(f"subscript#{axis}", ir.INDEX) for axis in range(len(place.indices)))
+        self.body(tuple(map(ir.Assign, indices, place.indices)))
+        return replace(place, indices=indices)
+
     def _subscript(self, expr: ir.Subscript) -> str:
         given, builder = self.expression(expr.index), self.builder
         extent = self.value(f"call i64 @llvm.smax(i64 {self.expression(expr.extent)}, i64 0)")
-        if not (expr.from_end and self._predicts_branches):
+        if not (expr.from_end and self._is_repeated(expr)):
             return self._checked_index(expr, given, extent)
         usual = f"[{given}, %{builder.block}]"
         with builder.when(self.value(f"icmp uge i64 {given}, {extent}"), rarely=True):
@@ -256,7 +271,7 @@ class Emitter:
     def _checked(self, expr: ir.Checked) -> str:
         """LLVM makes one comparison of two tests on a float, such as those before it becomes an integer."""
         inner = expr.value
-        if not (self._predicts_branches and isinstance(inner, ir.Checked) and _test_one_value(expr, inner)):
+        if not (isinstance(inner, ir.Checked) and _test_one_value(expr, inner) and self._is_repeated(expr)):
             self.require(self.expression(expr.condition), expr.fault)
             return self.expression(inner)
         first, second = self.expression(expr.condition), self.expression(inner.condition)
@@ -335,7 +350,11 @@ class Emitter:
         for stmt in body:
             if stmt.position != ir.NOWHERE:
                 self.position = stmt.position
+            outer = self._changing
+            if self.module.options.target == "cpu" and walk.is_long_loop(stmt):
+                self._changing = walk.changed_by([stmt])
             self.statement(stmt)
+            self._changing = outer
 
     def write(self, place: ir.Place, value: str) -> None:
         if isinstance(place, ir.Var):
@@ -349,6 +368,7 @@ class Emitter:
             case ir.Assign(target, value):
                 self.write(target, self.expression(value))
             case ir.Update(target, _, value, atomic=False):
+                target = self._checked_once(target)
                 self.write(target, self.updated(stmt, self.expression(target), self.expression(value)))
             case ir.If(condition, then, otherwise):
                 other, end = builder.label("else"), builder.label("end")

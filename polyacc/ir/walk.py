@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -12,6 +12,7 @@ from polyacc.ir.expressions import (
     Call,
     Cast,
     Checked,
+    Const,
     Expr,
     IsAligned,
     Load,
@@ -274,6 +275,11 @@ def written_by(body: Iterable[Stmt]) -> set[Var | Array]:
     return {storage(place) for stmt in statements(body) for place in targets(stmt)}
 
 
+def changed_by(body: Sequence[Stmt]) -> set[Var | Array]:
+    """With the counters of its loops."""
+    return written_by(body) | counters(body)
+
+
 def writers(body: Iterable[Stmt], item: Var | Array) -> list[Stmt]:
     return [stmt for stmt in statements(body) if item in map(storage, targets(stmt))]
 
@@ -289,6 +295,13 @@ def decides_on_floats(expr: Expr) -> bool:
 
 def counters(body: Iterable[Stmt]) -> set[Var]:
     return {stmt.counter for stmt in statements(body) if isinstance(stmt, For)}
+
+
+def is_long_loop(stmt: Stmt) -> bool:
+    """Whether it is a loop whose length is not a constant."""
+    if isinstance(stmt, For):
+        return not all(isinstance(bound, Const) for bound in inputs(stmt))
+    return isinstance(stmt, While)
 
 
 def has_loop(body: Iterable[Stmt]) -> bool:

@@ -1,10 +1,13 @@
 """The CPU's schedule: each mechanism is reached, and gives what CPython gives."""
 
+import re
+
 import numpy as np
 import pytest
 
 import polyacc
-from polyacc import pipeline
+from polyacc import codegen, pipeline
+from polyacc.codegen import llvm
 from polyacc.ir import For, If, Select, walk
 from polyacc.runtime import pool
 from tests.middle_end import facts, fates, floats, integers, may_stay_serial, strategies
@@ -291,3 +294,18 @@ def test_results_do_not_depend_on_the_number_of_threads(monkeypatch):
         total = compiled(A, integers(3, 300), bins, columns)
         results.add((total, A.tobytes(), bins.tobytes(), columns.tobytes()))
     assert len(results) == 1
+
+
+def test_a_row_that_the_data_picks_is_checked_outside_the_loop_along_it():
+    def add_rows(table, picks, out):
+        for i in range(len(picks)):
+            for j in range(table.shape[1]):
+                out[i, j] += table[picks[i], j]
+
+    args = (floats(5, 40), np.array([4, -5, 0]), floats(3, 40))
+    compiled, _ = checked(add_rows, args, _tiny_tiles=False)
+    call = compiled.prepare(args, {})
+    program = pipeline.compile_variant(call.function, call.values, {}, call.options).program
+    with llvm.parsed(codegen.generate(program, call.options).device_llvm, llvm.this_cpu()) as unit:
+        unit.optimise(2, unroll=False, vectorise=True)
+        assert re.search(r"fadd [a-z ]*<", str(unit.module))

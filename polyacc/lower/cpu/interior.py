@@ -161,12 +161,8 @@ def split_at_edges(loop: MarkedFor, names: Names) -> Body:
         return (loop,)
     margins = list(_margins_in(loop.body))
     slopes = [_slope(margin, loop.counter) for margin in margins]
-    changing = {
-        *walk.written_by(loop.body),
-        *(s.counter for s in walk.statements(loop.body) if isinstance(s, For)),
-    }
     whole = _arms(loop.body, is_interior=False)
-    if None in slopes or not _can_precede(margins, whole, changing):
+    if None in slopes or not _can_precede(margins, whole, walk.changed_by(loop.body)):
         return (loop,)
     rests = (build.substitute(margin, {loop.counter: build.const(0)}) for margin in margins)
     lows, highs, conditions = solved([(slope or 0, rest) for slope, rest in zip(slopes, rests, strict=True)])

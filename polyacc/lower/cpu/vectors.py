@@ -9,8 +9,6 @@ from polyacc.ir import (
     Array,
     Assign,
     Body,
-    Const,
-    For,
     If,
     Names,
     Op,
@@ -18,7 +16,6 @@ from polyacc.ir import (
     Type,
     Update,
     Var,
-    While,
     build,
     walk,
 )
@@ -30,8 +27,8 @@ from polyacc.normalize.updates import has_changed, identity
 def vectorised(loop: MarkedFor, names: Names) -> Body:
     code = list(walk.statements(loop.body))
     sums = [stmt for stmt in code if isinstance(stmt, MarkedUpdate) and stmt.reference in loop.loop.sums]
-    changing = {loop.counter, *walk.written_by(loop.body), *(s.counter for s in code if isinstance(s, For))}
-    if any(map(_is_long, code)) or not all(_stays_in_place(update, changing) for update in sums):
+    changing = walk.changed_by([loop])
+    if any(map(walk.is_long_loop, code)) or not all(_stays_in_place(update, changing) for update in sums):
         return (loop,)
     totals = {_key(update): (update, names.variable("total", update.value.type)) for update in sums}
     is_clean = names.variable("clean", Type.BOOL)
@@ -63,12 +60,6 @@ def vectorised(loop: MarkedFor, names: Names) -> Body:
 
 def _key(update: Update) -> tuple[object, ...]:
     return update.target, update.op, update.flipped, update.value.type
-
-
-def _is_long(stmt: Stmt) -> bool:
-    return isinstance(stmt, While) or (
-        isinstance(stmt, For) and not all(isinstance(bound, Const) for bound in walk.inputs(stmt))
-    )
 
 
 def _stays_in_place(update: Update, changing: Collection[Var | Array]) -> bool:
