@@ -8,7 +8,7 @@ import polyacc
 
 def spectrum(z, labels):
     totals = np.zeros(labels.max() + 1, z.dtype)
-    for label, value in zip(labels, z):
+    for label, value in zip(labels, z, strict=True):
         totals[label] += value * 2j
     return totals, z, max(abs(value) for value in z)
 

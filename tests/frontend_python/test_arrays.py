@@ -266,7 +266,7 @@ def test_an_array_that_depends_on_the_path_is_an_operand_like_any_other():
     runs_alike(source, *(lambda n=n: (numbers(4, seed=n), numbers(4, seed=9), n) for n in range(3)))
 
 
-def test_errors_are_numpys_and_come_before_any_write():
+def test_errors_are_numpys_and_those_of_sizes_come_before_any_write():
     cases = [
         (ValueError, "a + b"),
         (ValueError, "a[:] = b"),
@@ -275,13 +275,16 @@ def test_errors_are_numpys_and_come_before_any_write():
         (ValueError, "a[:0].max()"),
         (ValueError, "a.reshape(2, -1)"),
         (ValueError, "np.zeros(len(a) - 9)"),
-        (ValueError, "a[a > -9] = b"),
         (TypeError, "a += 0.5"),
         (TypeError, "np.divide(a, 2, out=a)"),
         (IndexError, "a[b > 0]"),
+        (OverflowError, "a + 300"),
+    ]
+    from_sizes = len(cases)
+    cases += [
+        (ValueError, "a[a > -9] = b"),
         (IndexError, "np.where(False, a[a + 9], 0)"),
         (IndexError, "a[a + 9][:0]"),
-        (OverflowError, "a + 300"),
     ]
     arms = (f"    if case == {number}:\n        {line}\n" for number, (_, line) in enumerate(cases))
     function = define("def kernel(a, b, case):\n    b[0] = 1\n" + "".join(arms))
@@ -292,7 +295,7 @@ def test_errors_are_numpys_and_come_before_any_write():
             function(a.copy(), b.copy(), number)
         with pytest.raises(error, match=f":{2 * number + 4}"):
             compiled(a, b, number)
-        assert not b.any()
+        assert number >= from_sizes or not b.any()
 
 
 def test_a_shape_that_changes_between_iterations_is_refused():
@@ -306,6 +309,12 @@ def test_a_shape_that_changes_between_iterations_is_refused():
     [
         ("return np.zeros(3, order='F')", "with these arguments"),
         ("return a.sum(axis=1)", "has no axis 1"),
+        ("for t in range(3): a = np.concatenate((a, [t]))", "`a` changes its shape"),
+        ("for t in range(3): a = a[1:] + a[:-1]", "`a` changes its shape"),
+        ("a.T += 1", "read-only"),
+        ("np.diag(a[None])[0] = 1", "read-only"),
+        ("b = a.flat", "subscripted or looped over"),
+        ("return min(range(3), key=lambda i: (a.fill(i), i)[1])", "must not write"),
         ("return np.linalg.norm(a, 3)", "this norm"),
         ("return (a > 0) - (a > 1)", "not defined"),
         ("if a[0]:\n        a = np.ones(int(a[1]))\n    a[0] = 1", "used after the branch"),

@@ -50,7 +50,7 @@ def listed():
 
 def known():
     """Of all that the owners have, what the front end takes."""
-    cx = Context(None, False, None)
+    cx = Context(None, False, None, None)
     in_headers = [function for function, _ in (*iteration._READERS, *comprehensions._OPTIONS)]
     ufuncs = {f"np.{name}.": one for name, one in vars(np).items() if isinstance(one, np.ufunc)}
     for prefix, owner in (OWNERS | ufuncs | {"np.linalg.": np.linalg}).items():

@@ -34,7 +34,9 @@ from polyacc.frontend.python.values import (
 from polyacc.ir import Array, Type, Var
 
 #: Arguments of these classes are compile-time constants.
-_CONSTANTS = frozenset({type(None), bool, str, type, FunctionType, BuiltinFunctionType, ModuleType, np.ufunc})
+_CONSTANTS = frozenset(
+    {type(None), bool, str, type, FunctionType, BuiltinFunctionType, ModuleType, np.ufunc, functools.partial}
+)
 #: Of tuples within each other.
 _DEEPEST = 4
 _LONGEST_LIST = 32

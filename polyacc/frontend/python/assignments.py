@@ -6,7 +6,7 @@ import ast
 import functools
 from collections.abc import Sequence
 
-from polyacc.frontend.python import branches, subscripts
+from polyacc.frontend.python import branches, instances, subscripts
 from polyacc.frontend.python.arrays import carried, elementwise
 from polyacc.frontend.python.compound import access, pairs, records
 from polyacc.frontend.python.context import Context
@@ -41,13 +41,13 @@ def plain(cx: Context, targets: Sequence[ast.expr], source: ast.expr) -> None:
     match targets:
         case [ast.Name(name)] if carried.update_in_place(cx, cx.site(source), name, value):
             return
-    if len(targets) > 1 or (isinstance(value, tuple) and not _is_independent(targets[0], source)):
+    if len(targets) > 1 or (isinstance(value, tuple) and not _is_independent(cx, targets[0], source)):
         value = settle(cx, cx.site(source), value)
     for target in targets:
         assign_to(cx, target, value)
 
 
-def _is_independent(target: ast.expr, source: ast.expr) -> bool:
+def _is_independent(cx: Context, target: ast.expr, source: ast.expr) -> bool:
     """Whether a tuple can be assigned item by item, since no item reads what an earlier one assigns."""
     if not (
         isinstance(target, ast.Tuple)
@@ -56,7 +56,8 @@ def _is_independent(target: ast.expr, source: ast.expr) -> bool:
     ):
         return False
     return all(
-        isinstance(item, ast.Name) and item.id not in read_in(*source.elts[number + 1 :])
+        isinstance(item, ast.Name)
+        and item.id not in read_in(*source.elts[number + 1 :]) | cx.frame.liveness.in_closures
         for number, item in enumerate(target.elts)
     )
 
@@ -157,6 +158,8 @@ def augmented(cx: Context, stmt: ast.AugAssign) -> None:
             access.write(cx, site, owner, key, new)
         return
     old, change = evaluate_all(cx, [target, stmt.value])
+    if isinstance(target, ast.Attribute) and (isinstance(old, View) or pairs.is_complex_array(old)):
+        _require_settable(cx, target)
     new = _updated(cx, stmt, old, change)
     if isinstance(old, View) and not is_invalid(new):
         subscripts.write(cx, site, old, Static(...), new)
@@ -164,6 +167,14 @@ def augmented(cx: Context, stmt: ast.AugAssign) -> None:
         records.store(cx, site, old, new)
     else:
         assign_to(cx, target, new)
+
+
+def _require_settable(cx: Context, target: ast.Attribute) -> None:
+    """After an update in place, Python assigns the array to the attribute again."""
+    with cx.branch():
+        if not instances.is_plain_attribute(cx, evaluate(cx, target.value), target.attr):
+            hint = f"write `{ast.unparse(target)}[...]` to update its elements"
+            raise Refusal(f"`.{target.attr}` is read-only, or assigning to it runs code", hint)
 
 
 def _updated(cx: Context, stmt: ast.AugAssign, old: Value, change: Value) -> Value:

@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from polyacc.frontend.python import arithmetic, branches, elements, functions, inlining, instances, vectorized
-from polyacc.frontend.python.arrays import storage, table
+from polyacc.frontend.python import (
+    arithmetic,
+    branches,
+    elements,
+    functions,
+    inlining,
+    instances,
+    objects,
+    vectorized,
+    views,
+)
+from polyacc.frontend.python.arrays import elementwise, storage, table
 from polyacc.frontend.python.compound import functions as compound
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.kinds import quietly
+from polyacc.frontend.python.operators import bounded
 from polyacc.frontend.python.values import (
     INVALID,
     ArrayValue,
@@ -23,13 +35,14 @@ from polyacc.frontend.python.values import (
     Site,
     Static,
     Value,
+    View,
     as_number,
     constant,
     describe,
     integer,
 )
-from polyacc.frontend.python.variables import discard, settle
-from polyacc.ir import Op
+from polyacc.frontend.python.variables import discard, leaves, settle, view_or_copy
+from polyacc.ir import Op, build
 
 _HINTS = {
     **dict.fromkeys(("range", "reversed", "enumerate", "zip", "ndindex"), "use it directly in a `for`"),
@@ -37,26 +50,8 @@ _HINTS = {
 }
 
 
-_TAKING_DATA = [
-    getattr(np, name)
-    for name in [
-        "array",
-        "asarray",
-        "sum",
-        "prod",
-        "mean",
-        "std",
-        "var",
-        "min",
-        "max",
-        "argmin",
-        "argmax",
-        "any",
-        "all",
-        "cumsum",
-        "dot",
-    ]
-]
+_TAKING_DATA = (np.array, np.asarray, np.sum, np.prod, np.mean, np.std, np.var, np.min, np.max, np.argmin,
+    np.argmax, np.any, np.all, np.cumsum, np.dot)  # fmt: skip
 
 
 def _special(thing: object) -> Callable[[Context, Site, Sequence[Value]], Value | None] | None:
@@ -80,6 +75,7 @@ def require_supported(cx: Context, callee: Value, spelling: str) -> None:
         functions.find(thing)
         or table.find(thing)
         or _special(thing)
+        or type(thing) is functools.partial
         or inlining.user_function(cx, thing)
         or elements.is_named_tuple(thing)
         or elements.is_vectorized(thing)
@@ -105,31 +101,82 @@ def call(
         require_supported(cx, callee.function, spelling)
         return call(cx, site, callee.function, spelling, [callee.owner, *arguments], keywords)
     assert isinstance(callee, Static)
+    if type(callee.value) is functools.partial:
+        function, first, named = _partial(cx, callee.value, spelling)
+        require_supported(cx, function, spelling)
+        return call(cx, site, function, spelling, [*first, *arguments], {**named, **keywords})
     if helper := inlining.user_function(cx, callee.value):
         return inlining.inline(cx, site, helper, arguments, keywords)
     if elements.is_named_tuple(callee.value):
         return instances.construct(cx, callee.value, arguments, dict(keywords))
     if elements.is_vectorized(callee.value) and not keywords:
         return vectorized.call(cx, site, callee.value, arguments)
-    if (result := compound.call(cx, site, callee.value, spelling, arguments, keywords)) is not None:
+    translate = functools.partial(_known_function, cx, site, callee.value, spelling)
+    return _with_views_decided(cx, site, translate, arguments, keywords)
+
+
+def _known_function(
+    cx: Context,
+    site: Site,
+    function: Any,
+    spelling: str,
+    arguments: Sequence[Value],
+    keywords: Mapping[str, Value],
+) -> Value:
+    if (result := compound.call(cx, site, function, spelling, arguments, keywords)) is not None:
         return result
-    if handler := table.handler_for(callee.value, arguments, keywords):
+    if handler := table.handler_for(function, arguments, keywords):
         return table.call(cx, site, handler, spelling, arguments, keywords)
     if keywords:
         raise Refusal(f"`{spelling}` with keyword arguments is not supported")
-    special = _special(callee.value)
+    special = _special(function)
     result = special(cx, site, arguments) if special else None
     if result is not None:
         return result
-    if callee.value in (min, max) and len(arguments) == 1 and isinstance(arguments[0], tuple):
+    if function in (min, max) and len(arguments) == 1 and isinstance(arguments[0], tuple):
         arguments = arguments[0]
-    if callee.value in (min, max) and arguments and all(isinstance(one, tuple) for one in arguments):
-        return functools.reduce(functools.partial(_extreme_tuple, cx, site, callee.value is min), arguments)
-    builtin = functions.find(callee.value)
+    if function in (min, max) and arguments and all(isinstance(one, tuple) for one in arguments):
+        return functools.reduce(functools.partial(_extreme_tuple, cx, site, function is min), arguments)
+    builtin = functions.find(function)
     numbers = [as_number(argument) for argument in arguments] if builtin else []
     if builtin is None or len(numbers) not in builtin.arities:
         raise Refusal(f"`{spelling}` with these {len(arguments)} argument(s) is not supported")
     return builtin.translate(site, *numbers)
+
+
+def _partial(cx: Context, partial: Any, name: str) -> tuple[Value, list[Value], dict[str, Value]]:
+    """The function, arguments and keywords of a `functools.partial`."""
+    named = {
+        key: objects.adopt(cx, thing, key) for key, thing in cx.surroundings.items(partial.keywords.items())
+    }
+    return (
+        objects.adopt(cx, partial.func, name),
+        [objects.adopt(cx, one, name) for one in partial.args],
+        named,
+    )
+
+
+def _with_views_decided(
+    cx: Context,
+    site: Site,
+    translate: Callable[[Sequence[Value], Mapping[str, Value]], Value],
+    arguments: Sequence[Value],
+    keywords: Mapping[str, Value],
+) -> Value:
+    """Whether a reshaped array is a view or a copy matters only to a function that writes."""
+
+    def with_values(*values: Value) -> Value:
+        return translate(values[: len(arguments)], dict(zip(keywords, values[len(arguments) :], strict=True)))
+
+    given = (*arguments, *keywords.values())
+    if any(isinstance(leaf, View) and views.is_view(leaf) != build.TRUE for leaf in leaves(given)):
+        with cx.branch() as trial:
+            with_values(*given)
+        if storage.changes_older_array(trial):
+            return branches.with_each_option(
+                cx, site, [view_or_copy(cx, site, one) for one in given], with_values
+            )
+    return with_values(*given)
 
 
 def _extreme_tuple(cx: Context, site: Site, is_least: bool, first: Value, second: Value) -> Value:
@@ -159,6 +206,20 @@ def _sequence(cls: type, cx: Context, site: Site, arguments: Sequence[Value]) ->
     return INVALID if INVALID in arguments else None
 
 
+def _total(op: Op, start: int, cx: Context, site: Site, arguments: Sequence[Value]) -> Value | None:
+    """`sum` or `math.prod` of a tuple, whose items keep their own types."""
+
+    def step(total: Value, item: Value) -> Value:
+        if compound.has_compound([total, item]):
+            return bounded(cx, site, compound.operate(cx, site, arithmetic.PYTHON_FUNCTIONS[op], total, item))
+        return bounded(cx, site, elementwise.operate(cx, site, op, total, item))
+
+    match arguments:
+        case [tuple() as items] if not any(isinstance(item, tuple) for item in items):
+            return functools.reduce(step, items, integer(start))
+    return None
+
+
 def _divmod(cx: Context, site: Site, arguments: Sequence[Value]) -> Value | None:
     if len(arguments) != 2:
         return None
@@ -186,6 +247,8 @@ _SPECIAL: tuple[tuple[object, Callable[[Context, Site, Sequence[Value]], Value |
     (len, _len),
     *((cls, functools.partial(_sequence, cls)) for cls in (tuple, list)),
     (divmod, _divmod),
+    (sum, functools.partial(_total, Op.ADD, 0)),
+    (math.prod, functools.partial(_total, Op.MUL, 1)),
     *(
         (function, _at_compile_time(function))
         for function in (float, np.float32, np.float64, np.finfo, np.iinfo)

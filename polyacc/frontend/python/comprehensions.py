@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from polyacc.frontend.python import inlining
+from polyacc.frontend.python.arrays import storage
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.kinds import FLOAT
 from polyacc.frontend.python.values import (
@@ -24,7 +25,6 @@ from polyacc.frontend.python.values import (
     boolean,
     integer,
 )
-from polyacc.ir import Allocate, Array, walk
 
 Comprehension = ast.GeneratorExp | ast.ListComp
 
@@ -148,12 +148,18 @@ def _adds_python_floats(cx: Context, site: Site, items: Comprehension, start: Va
 def _extreme(
     cx: Context, site: Site, extreme: Value, items: Comprehension, options: Mapping[str, Value]
 ) -> Value:
-    """The first item is found by itself, so that the loops over all of them are a plain reduction."""
     start = len(cx.code)
+    best = _best(cx, site, extreme, items, options)
+    if storage.changes_older_array(cx.code[start:]):
+        raise Refusal("the items and keys of `min` and `max` must not write to arrays", "write it as a loop")
+    return best
+
+
+def _best(
+    cx: Context, site: Site, extreme: Value, items: Comprehension, options: Mapping[str, Value]
+) -> Value:
+    """The first item is also found by itself, so that the loops over all of them are a plain reduction."""
     first = _run(cx, site, _FIRST_OR_DEFAULT if "default" in options else _FIRST, items, options)
-    own = {stmt.array for stmt in walk.statements(cx.code[start:]) if isinstance(stmt, Allocate)}
-    if any(isinstance(written, Array) for written in walk.written_by(cx.code[start:]) - own):
-        raise Refusal("the items of `min` and `max` must not write to arrays", "write it as a loop")
     if first is INVALID:
         return first
     key = options.get("key", NONE)

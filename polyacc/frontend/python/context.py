@@ -97,11 +97,14 @@ class Context:
         arguments: Arguments,
         exact: bool,
         translate_block: Callable[[Context, Sequence[ast.stmt]], None],
+        inline: Callable[..., Value],
     ) -> None:
         self.arguments = arguments
         self.exact = exact
         #: Expressions need this to inline a call, and statements are built on expressions.
         self.translate_block = translate_block
+        #: Likewise for the operations on arrays that call a function of polyacc's library.
+        self.inline = inline
         self.names = Names()
         self.surroundings = Surroundings()
         self.diagnostics: list[Diagnostic] = []

@@ -17,7 +17,7 @@ from polyacc.frontend.python import (
     objects,
     views,
 )
-from polyacc.frontend.python.arrays import elementwise
+from polyacc.frontend.python.arrays import elementwise, storage
 from polyacc.frontend.python.compound import access
 from polyacc.frontend.python.compound import functions as compound
 from polyacc.frontend.python.context import Context
@@ -44,8 +44,8 @@ from polyacc.frontend.python.values import (
     describe,
     map_leaves,
 )
-from polyacc.frontend.python.variables import settle
-from polyacc.ir import Allocate, Array, Expr, Op, Stmt, Type, build, source_name, walk
+from polyacc.frontend.python.variables import settle, view_or_copy
+from polyacc.ir import Expr, Op, Type, build, source_name
 
 _UNSUPPORTED: dict[type[ast.expr], tuple[str, str]] = {
     ast.Dict: ("a dict", "pass in an array and index it"),
@@ -90,19 +90,14 @@ def evaluate_all(
     """From left to right, after `earlier`: a value is saved before a later call writes to an array."""
     values = list(earlier)
     for node in nodes:
-        start = len(cx.code)
+        site, start = cx.site(node), len(cx.code)
         value = one(cx, node)
-        if _writes_array(cx.code[start:]):
+        if storage.changes_older_array(cx.code[start:]):
             with cx.branch() as saving:
-                values = [settle(cx, cx.site(node), value) for value in values]
+                values = [view_or_copy(cx, site, settle(cx, site, value)) for value in values]
             cx.code[start:start] = saving
         values.append(value)
     return values
-
-
-def _writes_array(code: Sequence[Stmt]) -> bool:
-    new = {stmt.array for stmt in walk.statements(code) if isinstance(stmt, Allocate)}
-    return any(isinstance(written, Array) for written in walk.written_by(code) - new)
 
 
 def condition(cx: Context, node: ast.expr) -> Expr:

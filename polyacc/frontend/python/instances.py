@@ -28,6 +28,15 @@ def attribute(cx: Context, site: Site, owner: Value, name: str) -> Value | None:
     return None
 
 
+def is_plain_attribute(cx: Context, owner: Value, name: str) -> bool:
+    """Whether assigning it the value that it has does nothing."""
+    if not isinstance(owner, Record | Static):
+        return not isinstance(owner, Items) and name != "T"
+    cls = owner.cls if isinstance(owner, Record) else type(owner.value)
+    setter, member = (cx.surroundings.member(cls, one) for one in ("__setattr__", name))
+    return not (isinstance(setter, FunctionType) or isinstance(member, property))
+
+
 def inherited(cx: Context, name: str) -> Value:
     """`super().name`, for a method."""
     declared, base = cx.frame.definition.node.args, cx.surroundings.name(cx.frame.function, "__class__")

@@ -20,6 +20,7 @@ from polyacc.frontend.python.powers import is_natural
 from polyacc.frontend.python.values import (
     INVALID,
     Complex,
+    Flat,
     Refusal,
     Scalar,
     Site,
@@ -33,8 +34,8 @@ from polyacc.frontend.python.values import (
     known,
     map_leaves,
 )
-from polyacc.frontend.python.variables import leaves, settle
-from polyacc.ir import Expr, Load, Op, build
+from polyacc.frontend.python.variables import leaves, settle, view_or_copy
+from polyacc.ir import Expr, Load, Op, Stmt, build
 
 Counters = Sequence[Expr]
 _Keywords = Mapping[str, ast.expr]
@@ -103,15 +104,26 @@ def check_ends_evenly(cx: Context, site: Site, iteration: Iteration) -> None:
 def _over(cx: Context, site: Site, value: Value) -> Iteration:
     if is_invalid(value):
         return unknown(cx)
-    value = settle(cx, site, value)
+    value = settle(cx, site, value.view if isinstance(value, Flat) else value)
     if isinstance(value, tuple):
-        level = Level(views.ZERO, build.const(len(value)))
-        return Iteration((level,), lambda at: branches.item_at(cx, site, value, at[0]), can_reverse=True)
+        level, items = (
+            Level(views.ZERO, build.const(len(value))),
+            [view_or_copy(cx, site, one) for one in value],
+        )
+        return Iteration((level,), lambda at: branches.item_at(cx, site, items, at[0]), can_reverse=True)
     if not (shape := _shape(value)):
         raise Refusal(
             f"a loop over {describe(value)} is not supported", "loop over a range, an array or a tuple"
         )
-    return Iteration((Level(views.ZERO, shape[0]),), lambda at: _row(site, value, at[0]), can_reverse=True)
+    return Iteration((Level(views.ZERO, shape[0]),), _parts(cx, site, value), can_reverse=True)
+
+
+def _parts(cx: Context, site: Site, array: Value) -> Callable[[Counters], Value]:
+    """Gives what the subscripts for the first axes select."""
+    decided = view_or_copy(cx, site, array)
+    return lambda at: branches.for_each_option(
+        cx, site, decided, lambda one: functools.reduce(functools.partial(_row, site), at, one)
+    )
 
 
 def _shape(array: Value) -> list[Expr]:
@@ -275,13 +287,13 @@ def _snapshot(cx: Context, site: Site, node: ast.expr) -> Iteration:
     iteration = _from_zero(cx, site, iteration_of(cx, node))
     check_ends_evenly(cx, site, iteration)
     sample: list[Value] = []
-    with cx.branch():
+    with cx.branch() as code:
         sample += leaves(iteration.item([views.ZERO] * len(iteration.levels)))
     shape = tuple(level.trips for level in iteration.levels)
     copies = {
         number: storage.allocate(cx, site, "items", leaf.kind.type, shape)
         for number, leaf in enumerate(sample)
-        if isinstance(leaf, Scalar) and isinstance(leaf.expr, Load) and leaf.expr.array.contents is None
+        if isinstance(leaf, Scalar) and _may_be_element(leaf, code)
     }
     for number, copy in copies.items():
         with storage.loops(cx, site, shape) as at:
@@ -296,6 +308,13 @@ def _snapshot(cx: Context, site: Site, node: ast.expr) -> Iteration:
         )
 
     return Iteration(iteration.levels, item)
+
+
+def _may_be_element(item: Scalar, code: Sequence[Stmt]) -> bool:
+    """Of an array that can be written. `code` leads to the item."""
+    return (
+        item.expr.array.contents is None if isinstance(item.expr, Load) else bool(code) and not item.kind.weak
+    )
 
 
 def _product(cx: Context, site: Site, nodes: Sequence[ast.expr], keywords: _Keywords) -> Iteration:
@@ -347,10 +366,8 @@ def _ndenumerate(cx: Context, site: Site, nodes: Sequence[ast.expr], keywords: _
     if not (shape := _shape(array)):
         raise Refusal(f"`np.ndenumerate` needs an array, not {describe(array)}")
 
-    def item(counters: Counters) -> Value:
-        return tuple(map(integer, counters)), functools.reduce(functools.partial(_row, site), counters, array)
-
-    return Iteration(tuple(Level(views.ZERO, extent) for extent in shape), item)
+    levels, element = tuple(Level(views.ZERO, extent) for extent in shape), _parts(cx, site, array)
+    return Iteration(levels, lambda at: (tuple(map(integer, at)), element(at)))
 
 
 _READERS: tuple[tuple[object, Callable[..., Iteration]], ...] = (

@@ -53,7 +53,8 @@ def _read_later(body: Sequence[ast.stmt]) -> Live:
 class Liveness:
     def __init__(self, body: Sequence[ast.stmt]) -> None:
         self.body = body
-        self._always = _read_later(body)
+        #: What nested functions may read at any time.
+        self.in_closures = _read_later(body)
         self.after: dict[ast.stmt, Live] = {}
         #: Where a loop decides whether to go on.
         self.at_head: dict[ast.stmt, Live] = {}
@@ -61,7 +62,7 @@ class Liveness:
 
     def _before_block(self, body: Sequence[ast.stmt], live: Live, on_break: Live, on_continue: Live) -> Live:
         for stmt in reversed(body):
-            self.after[stmt] = live | self._always
+            self.after[stmt] = live | self.in_closures
             live = self._before(stmt, live, on_break, on_continue)
         return live
 
@@ -97,7 +98,7 @@ class Liveness:
         while True:
             wider = head | (self._before_block(loop.body, head, live, head) - assigned_in(header))
             if wider == head:
-                self.at_head[loop] = head | self._always
+                self.at_head[loop] = head | self.in_closures
                 return head
             head = wider
 

@@ -93,6 +93,8 @@ def _of_array(cx: Context, site: Site, array: ArrayValue, name: str) -> Value:
     match name:
         case "T":
             return views.transposed(storage.materialise(cx, site, array))
+        case "flat":
+            return shapes.flat(cx, site, array)
         case "shape" | "size" | "ndim":
             return shapes.fact(name, cx, site, array)
         case "dtype" | "itemsize":

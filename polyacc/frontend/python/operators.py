@@ -9,10 +9,7 @@ import operator
 
 import numpy as np
 
-from polyacc.frontend.python import (
-    arithmetic,
-    branches,
-)
+from polyacc.frontend.python import arithmetic, branches
 from polyacc.frontend.python.arrays import elementwise, products
 from polyacc.frontend.python.compound import functions as compound
 from polyacc.frontend.python.context import Context
@@ -31,6 +28,7 @@ from polyacc.frontend.python.values import (
     Value,
     as_number,
     boolean,
+    is_list,
     known,
 )
 from polyacc.frontend.python.variables import discard, leaves, map_exprs, selectors_in
@@ -110,10 +108,9 @@ def _joined(
     """`+` and `*` of tuples and lists."""
     if not isinstance(left, tuple) or isinstance(right, Complex):
         return None
-    is_list = getattr(left, "maker", None) is list
-    if is_list and isinstance(node, ast.AugAssign):
+    if is_list(left) and isinstance(node, ast.AugAssign):
         raise Refusal("a list cannot be changed", "use an array")
-    if isinstance(node.op, ast.Add) and isinstance(right, tuple):
+    if isinstance(node.op, ast.Add) and isinstance(right, tuple) and is_list(left) == is_list(right):
         items = (*left, *right)
     elif (
         isinstance(node.op, ast.Mult)
@@ -124,7 +121,7 @@ def _joined(
         items = tuple(left) * count
     else:
         return None
-    return Items(list, items) if is_list else items
+    return Items(list, items) if is_list(left) else items
 
 
 def compare(cx: Context, site: Site, op: ast.cmpop, left: Value, right: Value) -> Value:
@@ -174,9 +171,8 @@ def _equal(cx: Context, site: Site, left: Value, right: Value) -> Expr:
     match left, right:
         case tuple(), tuple():
             pairs = zip(left, right, strict=False)
-            return build.all_of(
-                [boolean(len(left) == len(right)).expr, *(_equal(cx, site, a, b) for a, b in pairs)]
-            )
+            are_alike = len(left) == len(right) and is_list(left) == is_list(right)
+            return build.all_of([boolean(are_alike).expr, *(_equal(cx, site, a, b) for a, b in pairs)])
         case Static(a), Static(b) if all(
             one is None or isinstance(one, str | type | np.dtype | enum.Enum) for one in (a, b)
         ):

@@ -12,7 +12,7 @@ from polyacc.errors import Diagnostic
 from polyacc.frontend.python import views
 from polyacc.frontend.python.arrays import storage
 from polyacc.frontend.python.compound import pairs
-from polyacc.frontend.python.compound.rebuilding import as_complex, as_records, reshaped
+from polyacc.frontend.python.compound.rebuilding import as_complex, as_records, packed, reshaped
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.conversions import cast, has_kind
 from polyacc.frontend.python.elements import Getter
@@ -138,11 +138,11 @@ class Results:
                 return tuple(self._assign(item) for item in value)
             case Scalar(expr, kind) | Mixed(kind, expr):
                 return Returned(self._carry(cast(expr, kind.type)), as_python=kind.weak)
-            case View(through=Reshaping(source, shape)) if value == views.spanning(
-                value.array, shape, value.through
+            case View(through=Reshaping(source, shape, is_packed=is_packed)) if views.is_reshaped_whole(
+                value
             ):
                 extents = (Returned(self._carry(extent), True) for extent in shape)
-                return self._made(reshaped, self._assign(source), *extents)
+                return self._made(packed if is_packed else reshaped, self._assign(source), *extents)
             case View():
                 return self._view(value)
             case Complex(View() as real, View() as imag):

@@ -13,6 +13,8 @@ from polyacc.frontend.python.values import (
     NONE,
     ArrayValue,
     Choice,
+    Flat,
+    Items,
     Lazy,
     Masked,
     Refusal,
@@ -23,6 +25,7 @@ from polyacc.frontend.python.values import (
     View,
     as_number,
     describe,
+    is_list,
     known,
 )
 from polyacc.frontend.python.variables import discard, selectors_in, view_or_copy
@@ -37,6 +40,9 @@ def read(cx: Context, site: Site, owner: Value, key: Value) -> Value:
     match owner:
         case View() | Lazy() | Masked():
             return indexing.read(cx, site, owner, key)
+        case Flat(view):
+            found = indexing.read(cx, site, view, key)
+            return storage.as_array(cx, site, found) if isinstance(found, View) else found  # a copy
         case tuple():
             discard(cx, site, owner)
             return _from_tuple(cx, site, owner, key)
@@ -52,6 +58,7 @@ def read(cx: Context, site: Site, owner: Value, key: Value) -> Value:
 def write(cx: Context, site: Site, owner: Value, key: Value, value: Value) -> Value:
     if selectors_in([owner, key, value]):
         return branches.with_each_option(cx, site, [owner, key, value], functools.partial(write, cx, site))
+    owner = owner.view if isinstance(owner, Flat) else owner
     if not isinstance(owner, ArrayValue):
         raise Refusal(f"an item of {describe(owner)} cannot be assigned", _USE_AN_ARRAY)
     view = view_or_copy(cx, site, owner if isinstance(owner, View) else storage.materialise(cx, site, owner))
@@ -66,7 +73,8 @@ def _from_tuple(cx: Context, site: Site, items: tuple[Value, ...], key: Value) -
         bounds = key.start, key.stop, key.step
         if not all(bound is None or isinstance(bound, Const) for bound in bounds):
             raise Refusal("a slice of a tuple needs constant bounds")
-        return items[slice(*(int(bound.value) if isinstance(bound, Const) else None for bound in bounds))]
+        part = items[slice(*(int(bound.value) if isinstance(bound, Const) else None for bound in bounds))]
+        return Items(list, part) if is_list(items) else part
     index = as_index(site, as_number(key), "a tuple's subscript")
     if isinstance(index, Const) and -len(items) <= index.value < len(items):
         return items[int(index.value)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -48,7 +48,7 @@ class Surroundings:
         )
         return next((one for one in found if one is not MISSING), MISSING)
 
-    def items(self, sequence: list[Any]) -> tuple[Any, ...]:
+    def items(self, sequence: Iterable[Any]) -> tuple[Any, ...]:
         return tuple(self._watch(sequence, None, functools.partial(tuple, sequence)))
 
     def _watch(self, owner: object, key: object, read: Callable[[], Any]) -> Any:

@@ -46,7 +46,7 @@ def translate(function: FunctionType, arguments: Arguments, exact: bool) -> Tran
 
 
 def _translate(function: FunctionType, arguments: Arguments, exact: bool) -> Translation:
-    cx = Context(arguments, exact, translate_block)
+    cx = Context(arguments, exact, translate_block, inlining.inline)
     cx.admit_arguments()
     frame = inlining.open_frame(cx, function)
     site = Site(frame.definition.position(frame.definition.node), exact)

@@ -94,6 +94,17 @@ class Reshaping:
     shape: tuple[Expr, ...]
     #: Where this fails, NumPy makes a copy.
     is_view: Expr
+    #: As for `ravel`: only elements without gaps give a view.
+    is_packed: bool = False
+    #: Instead, the one axis runs along both of `source`.
+    is_diagonal: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Flat:
+    """`array.flat`. It is an iterator with a state, so no name may hold it."""
+
+    view: View
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -161,6 +172,10 @@ class Items(tuple["Value", ...]):
         made = super().__new__(cls, items)
         made.maker = maker
         return made
+
+
+def is_list(value: Value) -> bool:
+    return isinstance(value, Items) and value.maker is list
 
 
 @dataclass(frozen=True, slots=True)
@@ -231,6 +246,7 @@ ArrayValue: TypeAlias = View | Lazy | Masked
 Value: TypeAlias = (
     Number
     | ArrayValue
+    | Flat
     | Slice
     | Static
     | Record
@@ -338,7 +354,7 @@ def describe(value: Value) -> str:
             return f"a value of type {kind}"
         case View() | Lazy() | Masked():
             return "an array"
-        case Items() if value.maker is list:
+        case Items() if is_list(value):
             return "a list"
         case tuple():
             return "a tuple"
@@ -346,6 +362,8 @@ def describe(value: Value) -> str:
             return "a complex number" if isinstance(real, Scalar | Mixed) else "a complex array"
         case Structured(_, rank):
             return "a structured array" if rank else "a record"
+        case Flat():
+            return "`.flat`"
         case Bound() | Closure():
             return "a function"
         case Record(name, cls):

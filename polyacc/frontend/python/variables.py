@@ -23,6 +23,7 @@ from polyacc.frontend.python.values import (
     Choice,
     Closure,
     Complex,
+    Flat,
     Invalid,
     Lazy,
     Masked,
@@ -105,6 +106,8 @@ def leaves(value: Value) -> Iterator[Value]:
 
 def settle(cx: Context, site: Site, value: Value, name: str = "value") -> Value:
     """A value that later statements cannot change."""
+    if any(isinstance(leaf, Flat) for leaf in leaves(value)):
+        raise Refusal("`.flat` can only be subscripted or looped over at once", "use .reshape(-1)")
     value = map_leaves(
         pairs.in_memory(cx, site, value, name),
         lambda leaf: storage.materialise(cx, site, leaf, name) if isinstance(leaf, Lazy | Masked) else leaf,

@@ -35,7 +35,7 @@ def map_view(view: View, change: Callable[[Expr], Expr]) -> View:
     axes = tuple(Axis(axis.base, change(axis.step), change(axis.extent)) for axis in view.axes)
     if through := view.through:
         source, shape = map_view(through.source, change), tuple(map(change, through.shape))
-        through = Reshaping(source, shape, change(through.is_view))
+        through = replace(through, source=source, shape=shape, is_view=change(through.is_view))
     return View(view.array, tuple(map(change, view.origin)), axes, through)
 
 
@@ -74,7 +74,30 @@ def place(site: Site, view: View, at: Sequence[Expr] = ()) -> Load:
     if view.through is None:
         return Load(view.array, indices, site.position)
     source = view.through.source
+    if view.through.is_diagonal:
+        return place(site, source, indices * 2)
     return place(site, source, reshaped_indices(indices, view.through.shape, source.shape))
+
+
+def stride(site: Site, view: View, axis: int) -> Expr:
+    """The distance in memory between neighbours along an axis that has some."""
+    if view.through is None:
+        return build.mul(view.axes[axis].step, view.array.strides[view.axes[axis].base])
+    steps = [ONE if number == axis else ZERO for number in range(len(view.axes))]
+    first, second = (place(site, view, at).indices for at in ([ZERO] * len(steps), steps))
+    return build.add(*map(build.mul, map(sizes.difference, second, first), view.array.strides))
+
+
+def is_reshaped_whole(view: View) -> bool:
+    """Whether it is all of another view, in another shape."""
+    if view.through is None or view.through.is_diagonal:
+        return False
+    return view == spanning(view.array, view.through.shape, view.through)
+
+
+def is_view(view: View) -> Expr:
+    """Fails in the calls where NumPy has made a copy on the way to it."""
+    return view.through.is_view if view.through else build.TRUE
 
 
 def element(site: Site, view: View, at: Sequence[Expr] = ()) -> Scalar:

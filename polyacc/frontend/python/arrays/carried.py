@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from polyacc.errors import CompileError, Diagnostic
 from polyacc.frontend.python import tidy, views
 from polyacc.frontend.python.arrays import sizes, storage
 from polyacc.frontend.python.arrays.lifetimes import formula_before
@@ -19,7 +20,7 @@ from polyacc.frontend.python.context import Context, Edge
 from polyacc.frontend.python.liveness import read_in
 from polyacc.frontend.python.values import Choice, Closure, Invalid, Lazy, Site, Value, View, map_leaves
 from polyacc.frontend.python.variables import leaves, narrowed, selectors_in, switch
-from polyacc.ir import Allocate, Array, Body, build, walk
+from polyacc.ir import Allocate, Array, Body, Stmt, build, walk
 
 
 def _views_in(value: Value) -> Iterator[View]:
@@ -37,8 +38,14 @@ def _is_own(cx: Context, view: View) -> bool:
     return is_made_here and view == views.whole(view.array) and view.array not in cx.iterated
 
 
-def _require_shape(cx: Context, site: Site, name: str, old: Shape, new: Shape) -> None:
+def _require_shape(
+    cx: Context, site: Site, name: str, old: Shape, new: Shape, earlier: Sequence[Stmt]
+) -> None:
+    """`earlier` is the code that finds the new shape."""
     message = f"`{name}` changes its shape from one iteration to the next, which is not supported"
+    if any(map(sizes.usually_differ, old, (formula_before(extent, earlier) or extent for extent in new))):
+        hint = "allocate enough beforehand, and keep the length in a variable"
+        raise CompileError(Diagnostic(site.position, message, hint))
     cx.check(site, build.all_of(map(sizes.equal, old, new)), NotImplementedError, message)
 
 
@@ -55,7 +62,7 @@ def update_in_place(cx: Context, site: Site, name: str, value: Value) -> bool:
         return False
     if not storage.reads_in_step(cx, value, old):
         return False
-    _require_shape(cx, site, name, old.shape, value.shape)
+    _require_shape(cx, site, name, old.shape, value.shape, cx.code)
     storage.store(cx, site, old, replace(value, shape=old.shape))
     return True
 
@@ -70,7 +77,10 @@ class Homes:
         self._older = set(cx.local_arrays)
         self._body: Body = ()
         if isinstance(loop, ast.For) and not ast.unparse(loop.iter).startswith("range("):
-            looped_over = tuple(self._entry[name] for name in read_in(loop.iter) & self._entry.keys())
+            names = read_in(loop.iter)
+            if any(isinstance(self._entry.get(name), Closure) for name in names):
+                names |= cx.frame.liveness.in_closures
+            looped_over = self._values(self._entry, names)
             cx.iterated.update(view.array for view in _views_in(looped_over))
         # An array that the function made before the loop is its name's first home.
         self._homes: defaultdict[str, list[View]] = defaultdict(list)
@@ -161,7 +171,7 @@ class Homes:
     def _copy(self, name: str, view: View, home: View) -> None:
         cx, earlier = self._cx, _leading_to(self._body, view.array)
         site = replace(self._site, position=earlier[-1].position) if earlier else self._site
-        _require_shape(cx, site, name, home.shape, view.shape)
+        _require_shape(cx, site, name, home.shape, view.shape, earlier or ())
         storage.write(cx, site, home, storage.as_array(cx, site, view))
 
 

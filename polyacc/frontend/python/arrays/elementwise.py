@@ -186,6 +186,8 @@ def call(
         operands, out = operands[:-1], operands[-1]
     if len(operands) not in builtin.arities:
         raise Refusal(f"this function does not take {len(operands)} argument(s)")
+    if isinstance(operands[0], View) and function is dtype_of(operands[0].type).type:
+        return operands[0]  # `np.float64(x)` is `np.asarray(x, np.float64)`
     if dtype != NONE:
         type = options.type_of(dtype, Type.F64)
         for operand in operands:
@@ -229,6 +231,11 @@ def _clip(
     max: Value = NONE,
 ) -> Value:
     low, high = (keyword if given == NONE else given for given, keyword in ((a_min, min), (a_max, max)))
+    type = type_of(a)
+    if type.is_integer and any(isinstance(one, Scalar) and one.kind == INT for one in (low, high)):
+        # Unlike `minimum` and `maximum`, `clip` takes a Python int beyond the type's range.
+        least, most = (Scalar(build.const(end, type), Kind(type)) for end in (type.min, type.max))
+        low, high = least if low == NONE else low, most if high == NONE else high
     limits = [(one, limit) for one, limit in ((np.maximum, low), (np.minimum, high)) if limit != NONE]
     function = np.clip if len(limits) == 2 else limits[0][0] if limits else np.positive
     return call(function, cx, site, a, *(limit for _, limit in limits), out=out)

@@ -25,6 +25,7 @@ from polyacc.frontend.python.values import (
     View,
     as_number,
     describe,
+    is_list,
 )
 from polyacc.ir import Expr, Load, Type, build
 
@@ -44,6 +45,8 @@ def read(cx: Context, site: Site, owner: ArrayValue, key: Value) -> Value:
 
 
 def write(cx: Context, site: Site, view: View, key: Value, value: Value) -> None:
+    if view.through and view.through.is_diagonal:
+        raise Refusal("a diagonal is read-only", "use np.fill_diagonal, or copy it")
     keys = _keys(cx, site, key)
     if mask := _leading_mask(keys):
         view = storage.steady_view(cx, site, view)
@@ -84,10 +87,13 @@ def elements(cx: Context, site: Site, view: View, key: Value) -> Lazy:
     return storage.as_array(cx, site, _basic(cx, site, view, keys))
 
 
+def by_axis(key: Value) -> tuple[Value, ...]:
+    return key if isinstance(key, tuple) and not is_list(key) else (key,)
+
+
 def is_basic(key: Value) -> bool:
     """Whether it selects a view."""
-    items = key if isinstance(key, tuple) and getattr(key, "maker", None) is not list else (key,)
-    return not any(isinstance(item, ArrayValue | tuple) for item in items)
+    return not any(isinstance(item, ArrayValue | tuple) for item in by_axis(key))
 
 
 def basic_view(cx: Context, site: Site, view: View, key: Value) -> View:
@@ -102,7 +108,7 @@ def place_in(places: Lazy, at: Shape) -> Load:
 
 
 def _keys(cx: Context, site: Site, key: Value) -> tuple[Value, ...]:
-    items = key if isinstance(key, tuple) and getattr(key, "maker", None) is not list else (key,)
+    items = by_axis(key)
     return tuple(storage.materialise(cx, site, item) if isinstance(item, tuple) else item for item in items)
 
 

@@ -11,14 +11,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polyacc.frontend.python import arithmetic, views
-from polyacc.frontend.python.arrays import elementwise, options, shapes, sizes, storage
+from polyacc.frontend.python.arrays import elementwise, options, pairwise, shapes, sizes, storage
 from polyacc.frontend.python.arrays.options import ZERO_VALUE, Handlers
 from polyacc.frontend.python.arrays.sizes import ZERO, Shape
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.conversions import cast, convert, is_nan
 from polyacc.frontend.python.kinds import Kind, result_kind
 from polyacc.frontend.python.values import NONE, Lazy, Masked, Refusal, Site, Value, as_number
-from polyacc.ir import INDEX, Call, Expr, Op, Type, Var, build
+from polyacc.ir import INDEX, Call, Const, Expr, Op, Type, Var, build
+
+#: NumPy adds narrower floats in more digits.
+_ADDED_AS_THEY_ARE = (Type.F32, Type.F64)
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Lane:
     elements: Lazy
     #: Which of them count.
     mask: Lazy | None = None
+    #: NumPy adds them in pairs, as it does along the last axis.
+    in_pairs: bool = False
 
     @contextmanager
     def each(self) -> Iterator[tuple[Shape, Expr]]:
@@ -52,6 +57,22 @@ class Lane:
         with self.each() as (_, element):
             self.assign(total, build.apply(op, total, cast(term(element), type)))
         return total
+
+    def add(self, type: Type, term: Callable[[Expr], Expr] = lambda x: x) -> Expr:
+        """The sum of terms of this type. Under `exact=True` they are added in NumPy's order."""
+        cx, site, shape = self.cx, self.site, self.elements.shape
+
+        def typed(element: Expr) -> Expr:
+            return cast(term(element), type)
+
+        if not cx.exact or (self.in_pairs and type not in _ADDED_AS_THEY_ARE):
+            return cast(self.fold(Op.ADD, summed_in(type), typed), type)
+        size = build.mul(*shape)
+        if not self.in_pairs or (isinstance(size, Const) and size.value < pairwise.LANES):
+            return self.fold(Op.ADD, type, term)
+        terms = Lazy(shape, type, lambda at: typed(self.elements.element(at)))
+        row = shapes.ravel(cx, site, Masked(terms, self.mask) if self.mask else terms)
+        return convert(as_number(cx.inline(cx, site, pairwise.pairwise_sum, [row], {})), type)
 
     def count(self) -> Expr:
         return (
@@ -94,7 +115,7 @@ def reduce(
 
         elements = Lazy(inner, array.type, lambda at: array.element(spread(at)))
         chosen = mask and Lazy(inner, Type.BOOL, lambda at: mask.element(spread(at)[: len(mask.shape)]))
-        return Lane(cx, site, elements, chosen)
+        return Lane(cx, site, elements, chosen, in_pairs=len(array.shape) - 1 in axes)
 
     if needs_elements:
         counts = [*inner, *([storage.count_true(cx, site, mask)] if mask else [])]
@@ -133,15 +154,19 @@ def _type_after(function: Callable[..., object], type: Type, dtype: Value = NONE
 
 def _total(op: Op, lane: Lane, dtype: Value) -> Expr:
     type = _type_after(np.sum, lane.elements.type, dtype)
-    return cast(lane.fold(op, summed_in(type) if op is Op.ADD else type, lambda x: cast(x, type)), type)
+    return lane.add(type) if op is Op.ADD else lane.fold(op, type)
 
 
-def _average(lane: Lane, term: Callable[[Expr], Expr], count: Expr) -> Expr:
-    return build.apply(Op.DIV, lane.fold(Op.ADD, Type.F64, term), cast(count, Type.F64))
+def _average(lane: Lane, type: Type, term: Callable[[Expr], Expr], count: Expr) -> Expr:
+    """For a result of this type. It may have more digits."""
+    working = type if lane.cx.exact and type in _ADDED_AS_THEY_ARE else Type.F64
+    total = lane.add(working, lambda x: term(cast(x, working)))
+    return cast(build.apply(Op.DIV, cast(total, Type.F64), cast(count, Type.F64)), working)
 
 
 def _mean(lane: Lane, dtype: Value) -> Expr:
-    return cast(_average(lane, lambda x: x, lane.count()), _type_after(np.mean, lane.elements.type, dtype))
+    type = _type_after(np.mean, lane.elements.type, dtype)
+    return cast(_average(lane, type, lambda x: x, lane.count()), type)
 
 
 def _arithmetic(
@@ -189,13 +214,12 @@ def _spread(
 
     def combine(lane: Lane) -> Expr:
         lane = _counted(lane, skips_nan)
-        count = lane.count()
-        centre = lane.variable("mean", _average(lane, lambda x: x, count))
+        count, type = lane.count(), _type_after(np.var, lane.elements.type, dtype)
+        centre = lane.variable("mean", _average(lane, type, lambda x: x, count))
         freedom = build.maximum(build.sub(cast(count, Type.F64), lost), 0)
-        variance = _average(lane, lambda x: square(build.sub(cast(x, Type.F64), centre)), freedom)
+        variance = cast(_average(lane, type, lambda x: square(build.sub(x, centre)), freedom), Type.F64)
         if skips_nan:
             variance = build.select(build.apply(Op.GT, freedom, 0), variance, build.const(math.nan, Type.F64))
-        type = _type_after(np.var, lane.elements.type, dtype)
         return cast(Call("sqrt", (variance,), Type.F64) if is_root else variance, type)
 
     return elementwise.store_result(cx, site, out, reduce(cx, site, a, axis, keepdims, combine))

@@ -18,6 +18,7 @@ from polyacc.frontend.python.powers import is_natural
 from polyacc.frontend.python.values import (
     NONE,
     Axis,
+    Flat,
     Lazy,
     Refusal,
     Reshaping,
@@ -90,7 +91,9 @@ def reshape(cx: Context, site: Site, a: Value, shape: Value) -> View:
     long_axes = [axis for axis in view.axes if axis.extent != ONE]
     if [axis.extent for axis in long_axes] == [extent for extent in wanted if extent != ONE]:
         return replace(view, axes=tuple(views.NEW_AXIS if n == ONE else long_axes.pop(0) for n in wanted))
-    return _through(cx, view, tuple(wanted), [build.mul(*wanted[cut:]) for cut in range(1, len(wanted) + 1)])
+    return _through(
+        cx, site, view, tuple(wanted), [build.mul(*wanted[cut:]) for cut in range(1, len(wanted) + 1)]
+    )
 
 
 def _quotient(factors: Shape, divisors: Sequence[Expr]) -> Expr:
@@ -103,43 +106,59 @@ def _quotient(factors: Shape, divisors: Sequence[Expr]) -> Expr:
     return build.apply(Op.FLOOR_DIV, build.mul(*left), build.mul(*rest))
 
 
-def _through(cx: Context, view: View, shape: Shape, cuts: Sequence[Expr]) -> View:
-    """NumPy makes a view if the elements lie evenly, but for gaps after blocks whose sizes are in `cuts`."""
-    inner = view.through
-    memory = build.dense_array("", view.type, inner.shape) if inner else view.array
-    conditions = [inner.is_view if inner else build.TRUE]
+def _through(
+    cx: Context, site: Site, view: View, shape: Shape, cuts: Sequence[Expr], unit: Expr = ONE
+) -> View:
+    """NumPy makes a view if the elements lie `unit` apart, but for gaps after blocks of sizes in `cuts`."""
+    conditions = [views.is_view(view)]
     block: Expr = ONE
-    expected: Expr = ONE
-    is_dense = view.array in cx.local_arrays and view == views.whole(view.array)
-    for axis in () if is_dense else view.axes[::-1]:
-        stride, is_short = build.mul(axis.step, memory.strides[axis.base]), sizes.equal(axis.extent, 1)
+    expected = unit
+    for axis, extent in () if _is_dense(cx, view) else reversed(list(enumerate(view.shape))):
+        stride, is_short = views.stride(site, view, axis), sizes.equal(extent, 1)
         ways = [is_short, sizes.equal(stride, expected), *(sizes.equal(block, cut) for cut in cuts)]
         conditions.append(build.TRUE if build.TRUE in ways else build.any_of(ways))
-        expected = build.select(is_short, expected, build.mul(axis.extent, stride))
-        block = build.mul(axis.extent, block)
-    return views.spanning(view.array, shape, Reshaping(view, shape, build.all_of(conditions)))
+        expected = build.select(is_short, expected, build.mul(extent, stride))
+        block = build.mul(extent, block)
+    return views.spanning(
+        view.array, shape, Reshaping(view, shape, build.all_of(conditions), is_packed=not cuts)
+    )
+
+
+def _is_dense(cx: Context, view: View) -> bool:
+    if view.through and views.is_reshaped_whole(view):
+        return _is_dense(cx, view.through.source)
+    return view.array in cx.local_arrays and view == views.whole(view.array)
 
 
 def _reshape_method(cx: Context, site: Site, a: Value, *shape: Value) -> Value:
     return reshape(cx, site, a, _packed(shape))
 
 
-def ravel(cx: Context, site: Site, a: Value) -> View:
+def without_gaps(is_flat: bool, unit: Expr, cx: Context, site: Site, a: Value) -> View:
+    """`ravel` or `ascontiguousarray`. Without gaps, the elements lie `unit` apart."""
     view = storage.materialise(cx, site, a)
-    return _through(cx, view, (build.mul(*view.shape),), ())
+    shape = (build.mul(*view.shape),) if is_flat else view.shape or (ONE,)
+    return _through(cx, site, view, shape, (), unit)
 
 
-def _contiguous(cx: Context, site: Site, a: Value) -> View:
+ravel = functools.partial(without_gaps, True, ONE)
+
+
+def flat(cx: Context, site: Site, a: Value) -> Flat:
     view = storage.materialise(cx, site, a)
-    return _through(cx, view, view.shape or (ONE,), ())
+    shape = (build.mul(*view.shape),)
+    return Flat(views.spanning(view.array, shape, Reshaping(view, shape, views.is_view(view))))
 
 
 def _flatten(cx: Context, site: Site, a: Value) -> Value:
     return storage.as_array(cx, site, ravel(cx, site, a))
 
 
-def diagonal(cx: Context, site: Site, a: Value, offset: Value = ZERO_VALUE) -> Lazy:
-    array, shift = storage.for_some_elements(cx, site, a), options.whole_number(cx, site, offset, "an offset")
+def diagonal(cx: Context, site: Site, a: Value, offset: Value = ZERO_VALUE) -> View | Lazy:
+    array = (
+        storage.steady_view(cx, site, a) if isinstance(a, View) else storage.for_some_elements(cx, site, a)
+    )
+    shift = options.whole_number(cx, site, offset, "an offset")
     if len(array.shape) != 2:
         raise Refusal("a diagonal needs two dimensions")
     row, column = build.maximum(build.sub(0, shift), 0), build.maximum(shift, 0)
@@ -147,6 +166,10 @@ def diagonal(cx: Context, site: Site, a: Value, offset: Value = ZERO_VALUE) -> L
         sizes.range_length(site, *pair, ONE) for pair in zip((row, column), array.shape, strict=True)
     )
     count = broadcasting.kept(cx, site, sizes.usually(build.apply(Op.LE, height, width), height, width))
+    if isinstance(array, View):
+        corner = replace(views.moved(array, (row, column)), axes=array.axes)
+        through = Reshaping(corner, (count,), views.is_view(array), is_diagonal=True)
+        return views.spanning(array.array, (count,), through)
     return Lazy(
         (count,), array.type, lambda at: array.element((build.add(at[0], row), build.add(at[0], column)))
     )
@@ -155,7 +178,7 @@ def diagonal(cx: Context, site: Site, a: Value, offset: Value = ZERO_VALUE) -> L
 def _diag(cx: Context, site: Site, v: Value) -> Value:
     array = storage.as_array(cx, site, v)
     if len(array.shape) != 1:
-        return diagonal(cx, site, array)
+        return diagonal(cx, site, v if isinstance(v, View) else array)
     return Lazy(
         array.shape * 2, array.type, lambda at: build.select(sizes.equal(*at), array.element(at[:1]), 0)
     )
@@ -163,7 +186,7 @@ def _diag(cx: Context, site: Site, v: Value) -> Value:
 
 def _fill_diagonal(cx: Context, site: Site, a: Value, val: Value) -> Value:
     view = storage.materialise(cx, site, a)
-    places = diagonal(cx, site, view)
+    places = storage.as_array(cx, site, diagonal(cx, site, view))
     source = storage.assignable(cx, site, as_number(val), view.type, places.shape)
     with storage.loops(cx, site, places.shape) as at:
         storage.emit(cx, site, indexing.place_in(places, at), source.element(at))
@@ -244,7 +267,7 @@ FUNCTIONS: Handlers = {
     np.expand_dims: _expand_dims,
     np.reshape: reshape,
     np.ravel: ravel,
-    np.ascontiguousarray: _contiguous,
+    np.ascontiguousarray: functools.partial(without_gaps, False, ONE),
     np.diag: _diag,
     np.diagonal: diagonal,
     np.fill_diagonal: _fill_diagonal,

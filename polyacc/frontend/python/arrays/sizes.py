@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from polyacc.frontend.python.powers import is_natural
 from polyacc.frontend.python.values import Site, Slice
-from polyacc.ir import Apply, Const, Expr, Op, Select, Type, build
+from polyacc.ir import Apply, Const, Expr, Op, Select, Type, build, walk
 
 BACK, ZERO, ONE = map(build.const, (-1, 0, 1))
 Shape: TypeAlias = tuple[Expr, ...]
@@ -45,6 +45,16 @@ def difference(a: Expr, b: Expr) -> Expr:
     for term, factor in sorted(found.items(), key=lambda item: (item[0] == ONE, item[1] < 0)):
         total = build.apply(Op.ADD if factor > 0 else Op.SUB, total, build.mul(abs(factor), term))
     return total
+
+
+def usually_differ(a: Expr, b: Expr) -> bool:
+    """Whether two sizes are a constant apart, unless a slice is cut short or an axis is stretched."""
+
+    def usual(part: Expr) -> Expr:
+        return part.then if isinstance(part, Select) and part.is_about_sizes else part
+
+    gap = difference(walk.rewrite(a, usual), walk.rewrite(b, usual))
+    return isinstance(gap, Const) and gap != ZERO
 
 
 def trip_count(start: Expr, stop: Expr, step: Expr) -> Expr:

@@ -243,6 +243,12 @@ def may_change(cx: Context, written: Array, read: set[Array]) -> bool:
     return written in read or (written not in cx.local_arrays and not read <= cx.local_arrays.keys())
 
 
+def changes_older_array(code: Sequence[Stmt]) -> bool:
+    """Whether it writes to an array that it does not make itself."""
+    new = {stmt.array for stmt in walk.statements(code) if isinstance(stmt, Allocate)}
+    return any(isinstance(written, Array) for written in walk.written_by(code) - new)
+
+
 def store(cx: Context, site: Site, target: View, value: Value) -> None:
     """`target[...] = value`, where all of the value is read before any of the target is written."""
     target = steady_view(cx, site, target)

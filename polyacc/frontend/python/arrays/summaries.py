@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,8 +15,8 @@ from polyacc.frontend.python.arrays.reductions import Lane, all_true, any_true, 
 from polyacc.frontend.python.arrays.sizes import ZERO
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.conversions import cast, is_finite, truth
-from polyacc.frontend.python.kinds import BOOL, FLOAT, Kind, dtype_of, promote
-from polyacc.frontend.python.values import NONE, Masked, Refusal, Scalar, Site, Static, Value, as_number
+from polyacc.frontend.python.kinds import BOOL, FLOAT, Kind, promote
+from polyacc.frontend.python.values import NONE, Masked, Refusal, Scalar, Site, Value, as_number
 from polyacc.ir import INDEX, Call, Expr, Op, Type, build
 
 _RELATIVE, _ABSOLUTE = (Scalar(build.const(tolerance, Type.F64), FLOAT) for tolerance in (1e-5, 1e-8))
@@ -106,8 +107,9 @@ def _builtin(op: Op, cx: Context, site: Site, iterable: Value) -> Value:
     if rank == 0 or (rank > 1 and op is not Op.ADD):
         raise Refusal("this takes an array of one dimension", "use the array's method")
     if op is Op.ADD:
-        return total(
-            cx, site, array, ZERO_VALUE, Static(dtype_of(INDEX if array.type is Type.BOOL else array.type))
+        type = INDEX if array.type is Type.BOOL else array.type
+        return reduce(
+            cx, site, array, ZERO_VALUE, ZERO_VALUE, lambda lane: replace(lane, in_pairs=False).add(type)
         )
     if op in (Op.AND, Op.OR):
         return Scalar(truth(as_number((all_true if op is Op.AND else any_true)(cx, site, array))), BOOL)

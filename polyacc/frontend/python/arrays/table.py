@@ -47,7 +47,9 @@ def handler_for(
 ) -> Handler | None:
     """None for a call that is one on numbers."""
     builtin = functions.find(function)
-    if function in (min, max):
+    if function is sum:
+        is_on_numbers = bool(arguments) and isinstance(arguments[0], tuple)
+    elif function in (min, max):
         is_on_numbers = len(arguments) != 1 or isinstance(arguments[0], tuple)
     else:
         are_arrays = (isinstance(one, ArrayValue | tuple) or one == NONE for one in arguments)

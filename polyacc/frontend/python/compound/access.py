@@ -28,7 +28,7 @@ from polyacc.frontend.python.values import (
     integer,
     map_leaves,
 )
-from polyacc.frontend.python.variables import discard
+from polyacc.frontend.python.variables import discard, view_or_copy
 from polyacc.ir import build
 
 Compound = Complex | Structured
@@ -59,7 +59,7 @@ def write(cx: Context, site: Site, owner: Value, key: Value, value: Value) -> No
         return NONE
 
     if isinstance(owner, Compound):
-        branches.for_each_option(cx, site, owner, write_to)
+        branches.for_each_option(cx, site, view_or_copy(cx, site, owner), write_to)
     else:
         subscripts.write(cx, site, owner, key, value)
 
@@ -79,15 +79,10 @@ def attribute(cx: Context, site: Site, owner: Value, name: str) -> Value | None:
         case _, "real" | "imag":
             discard(cx, site, owner)
             return complexes.part_of(cx, site, owner, _PARTS.index(name))
+        case Complex(), "conjugate" | "conj":
+            return Bound(Static(np.conjugate if is_array else scalars.conjugate), owner)
         case _, "conjugate" | "conj":
-            function = (
-                np.conjugate
-                if is_array
-                else scalars.conjugate
-                if isinstance(owner, Complex)
-                else operator.pos
-            )
-            return Bound(Static(function), owner)
+            return Bound(Static(np.asarray if is_array else operator.pos), owner)
         case Complex(), "dtype" | "itemsize":
             return _fact_of_type(cx, site, owner, name)
         case Complex(real), "shape" | "size" | "ndim" if is_array:

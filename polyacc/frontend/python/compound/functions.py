@@ -5,6 +5,7 @@ from __future__ import annotations
 import cmath
 import functools
 import inspect
+import math
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from polyacc.frontend.python.arrays import elementwise, options, table
+from polyacc.frontend.python.arrays import elementwise, options, shapes, table
 from polyacc.frontend.python.compound import access, complexes, pairs, records, scalars
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.kinds import kind_of_parts, quietly
@@ -25,12 +26,13 @@ from polyacc.frontend.python.values import (
     Static,
     Structured,
     Value,
+    View,
     boolean,
     integer,
     known,
 )
 from polyacc.frontend.python.variables import discard, leaves, settle
-from polyacc.ir import Op
+from polyacc.ir import Op, build
 
 #: An element of an array is NumPy's, although Python's complex would take a float64 as its own.
 _UFUNCS: dict[Any, Any] = {
@@ -41,7 +43,7 @@ _UFUNCS: dict[Any, Any] = {
     operator.pow: np.power,
 }
 _ONLY_HERE = (np.real, np.imag, np.conjugate, np.iscomplexobj, scalars.conjugate)
-_OF_SEQUENCES = (len, min, max, tuple, list)
+_OF_SEQUENCES = (len, min, max, sum, math.prod, tuple, list)
 
 
 def is_known(function: object) -> bool:
@@ -246,6 +248,16 @@ def _linear(names: Sequence[str], call: _Call) -> Value:
     )
 
 
+def _without_gaps(call: _Call) -> Value:
+    array = pairs.in_memory(call.cx, call.site, call.only)
+    is_interleaved = len({leaf.array if isinstance(leaf, View) else None for leaf in leaves(array)}) == 1
+    unit = build.const(2 if is_interleaved and pairs.is_complex_array(array) else 1)
+    is_flat = call.function is not np.ascontiguousarray
+    return complexes.by_parts(
+        lambda number: shapes.without_gaps(is_flat, unit, call.cx, call.site, call.part(array, number))
+    )
+
+
 def _converted(call: _Call) -> Value:
     """A real array is always copied, where its real part alone would not be."""
     if has_compound(call.arguments[:1]) or "dtype" not in call.named:
@@ -313,10 +325,11 @@ _ON_COMPLEX: _Rules = {
     **_rules(_real_valued, "zeros ones empty zeros_like ones_like empty_like eye identity arange linspace"),
     **_rules(
         functools.partial(_linear, ()),
-        "sum mean cumsum trace diff gradient array ascontiguousarray copy transpose swapaxes flip flipud "
-        "fliplr expand_dims reshape ravel flatten roll repeat tile diag diagonal take tril triu "
+        "sum mean cumsum trace diff gradient array copy transpose swapaxes flip flipud "
+        "fliplr expand_dims reshape flatten roll repeat tile diag diagonal take tril triu "
         "concatenate stack hstack vstack column_stack",
     ),
+    **_rules(_without_gaps, "ravel ascontiguousarray"),
     sum: functools.partial(_linear, ()),
     np.where: functools.partial(_linear, ("x", "y")),
     np.pad: functools.partial(_linear, ("array", "constant_values")),

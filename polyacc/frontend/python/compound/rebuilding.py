@@ -20,6 +20,12 @@ def reshaped(array: Any, *shape: int) -> Any:
         return np.asarray(array).reshape(shape)
 
 
+def packed(array: Any, *shape: int) -> Any:
+    """As `ravel` does, it copies an array with gaps or in another order. That happens on the host."""
+    is_packed = getattr(array, "geometry", array).flags.c_contiguous
+    return (array if is_packed else np.array(array, order="C")).reshape(shape)
+
+
 def as_records(dtype: np.dtype[Any], rank: int, *fields: Any) -> Any:
     """A copy on the host."""
     records = np.zeros(np.shape(fields[0])[:rank], dtype)

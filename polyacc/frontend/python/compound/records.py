@@ -21,6 +21,7 @@ from polyacc.frontend.python.values import (
     Value,
     View,
     describe,
+    is_list,
     known,
     map_leaves,
 )
@@ -84,7 +85,7 @@ def _place(cx: Context, site: Site, records: Structured, key: Value) -> Value:
 
 def _for_fields(records: Structured, key: Value) -> tuple[Value, ...]:
     """A key that leaves a field's own axes alone."""
-    keys = key if isinstance(key, tuple) and getattr(key, "maker", None) is not list else (key,)
+    keys = indexing.by_axis(key)
     spare = records.rank - sum(map(indexing.rank_of, keys))
     if spare < 0:
         raise Refusal(f"too many subscripts for a structured array of {records.rank} dimension(s)")
@@ -136,7 +137,7 @@ def _by_field(cx: Context, site: Site, target: Structured, value: Value) -> Sequ
         if any(isinstance(leaf, View) for leaf in leaves(parts)):
             raise Refusal("assigning a plain array to records is not supported", "assign each field")
         return [parts] * len(target.fields)
-    if len(parts) != len(target.fields) or getattr(parts, "maker", None) is list:
+    if len(parts) != len(target.fields) or is_list(parts):
         raise Refusal(
             f"a record of {len(target.fields)} fields cannot be assigned {describe(value)} of {len(parts)}"
         )
