@@ -216,7 +216,8 @@ def _total(op: Op, start: int, cx: Context, site: Site, arguments: Sequence[Valu
 
     match arguments:
         case [tuple() as items] if not any(isinstance(item, tuple) for item in items):
-            return functools.reduce(step, items, integer(start))
+            first: Value = integer(start)
+            return functools.reduce(step, items, first)
     return None
 
 
