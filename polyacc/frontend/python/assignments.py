@@ -14,6 +14,7 @@ from polyacc.frontend.python.expressions import evaluate, evaluate_all
 from polyacc.frontend.python.liveness import assigned_in, read_in
 from polyacc.frontend.python.operators import binary, is_invalid
 from polyacc.frontend.python.values import (
+    ELLIPSIS,
     INVALID,
     ArrayValue,
     Complex,
@@ -22,7 +23,6 @@ from polyacc.frontend.python.values import (
     Masked,
     Refusal,
     Site,
-    Static,
     Structured,
     Value,
     View,
@@ -162,7 +162,7 @@ def augmented(cx: Context, stmt: ast.AugAssign) -> None:
         _require_settable(cx, target)
     new = _updated(cx, stmt, old, change)
     if isinstance(old, View) and not is_invalid(new):
-        subscripts.write(cx, site, old, Static(...), new)
+        subscripts.write(cx, site, old, ELLIPSIS, new)
     elif pairs.is_complex_array(old) and not is_invalid(new):
         records.store(cx, site, old, new)
     else:

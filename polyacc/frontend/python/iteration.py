@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polyacc.frontend.python import branches, elements, views
-from polyacc.frontend.python.arrays import storage
+from polyacc.frontend.python.arrays import sizes, storage
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.conversions import as_index, convert
 from polyacc.frontend.python.expressions import evaluate, items_of
@@ -53,7 +53,7 @@ class Level:
 
     @property
     def trips(self) -> Expr:
-        return views.trip_count(self.start, self.stop, self.step)
+        return sizes.trip_count(self.start, self.stop, self.step)
 
 
 @dataclass(frozen=True, slots=True)

@@ -262,6 +262,7 @@ Value: TypeAlias = (
 )
 
 NONE = Static(None)
+ELLIPSIS = Static(...)
 UNBOUND = Unbound()
 INVALID = Invalid()
 

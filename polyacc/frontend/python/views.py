@@ -12,7 +12,6 @@ from polyacc.frontend.python.values import Axis, Refusal, Reshaping, Scalar, Sit
 from polyacc.ir import Array, Expr, Load, Op, Subscript, build, source_name
 
 ZERO, ONE = sizes.ZERO, sizes.ONE
-trip_count = sizes.trip_count
 
 WHOLE_AXIS = Slice(None, None, ONE)
 NEW_AXIS = Axis(0, ZERO, ONE)

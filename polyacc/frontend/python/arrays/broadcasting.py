@@ -9,6 +9,8 @@ from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.values import Site
 from polyacc.ir import Const, Expr, Var, build
 
+MISMATCH = "operands could not be broadcast together"
+
 
 def kept(cx: Context, site: Site, size: Expr) -> Expr:
     """A constant or a variable that has this value for as long as an array of that size is in use."""

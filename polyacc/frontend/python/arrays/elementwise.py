@@ -62,7 +62,7 @@ def broadcast(cx: Context, site: Site, function: Callable[..., Number], operands
         for one in operands
     ]
     shape = broadcasting.common_shape(cx, site, [part.shape for part in parts if isinstance(part, Lazy)])
-    problem = "operands could not be broadcast together"
+    problem = broadcasting.MISMATCH
     parts = [storage.stretched(cx, site, p, shape, problem) if isinstance(p, Lazy) else p for p in parts]
 
     def element(at: Shape) -> Expr:

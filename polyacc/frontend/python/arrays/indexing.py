@@ -11,6 +11,7 @@ from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.conversions import as_index, cast, stored
 from polyacc.frontend.python.kinds import Kind
 from polyacc.frontend.python.values import (
+    ELLIPSIS,
     NONE,
     ArrayValue,
     Lazy,
@@ -28,8 +29,6 @@ from polyacc.frontend.python.values import (
     is_list,
 )
 from polyacc.ir import Expr, Load, Type, build
-
-_ELLIPSIS = Static(...)
 
 
 def read(cx: Context, site: Site, owner: ArrayValue, key: Value) -> Value:
@@ -117,7 +116,7 @@ def _is_mask(item: Value) -> bool:
 
 
 def _leading_mask(keys: Sequence[Value]) -> Value | None:
-    is_alone = all(item in (views.WHOLE_AXIS, _ELLIPSIS) for item in keys[1:])
+    is_alone = all(item in (views.WHOLE_AXIS, ELLIPSIS) for item in keys[1:])
     return keys[0] if keys and _is_mask(keys[0]) and is_alone else None
 
 
@@ -152,10 +151,10 @@ def rank_of(item: Value) -> int:
 
 
 def _without_ellipsis(view: View, keys: Sequence[Value]) -> list[Value]:
-    if keys.count(_ELLIPSIS) > 1:
+    if keys.count(ELLIPSIS) > 1:
         raise Refusal("a subscript can have only one `...`")
     spare = [views.WHOLE_AXIS] * (len(view.axes) - sum(map(rank_of, keys)))
-    return [one for item in keys for one in (spare if item == _ELLIPSIS else [item])]
+    return [one for item in keys for one in (spare if item == ELLIPSIS else [item])]
 
 
 def _basic(cx: Context, site: Site, view: View, keys: Sequence[Value]) -> View:

@@ -24,7 +24,7 @@ from polyacc.frontend.python.arrays.sizes import Shape
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.conversions import cast
 from polyacc.frontend.python.kinds import Kind, promote
-from polyacc.frontend.python.values import NONE, Lazy, Refusal, Site, Static, Value, View, integer
+from polyacc.frontend.python.values import ELLIPSIS, NONE, Lazy, Refusal, Site, Value, View, integer
 from polyacc.ir import Expr, Op, Type, build
 
 _MISMATCH = "the shapes of the factors do not match"
@@ -154,7 +154,7 @@ def _cross(cx: Context, site: Site, a: Value, b: Value) -> Value:
     cx.check(site, are_spatial, ValueError, "`cross` is supported for vectors of three components")
 
     def product(first: int, second: int) -> Value:
-        keys = [(view, (Static(...), integer(at % 3))) for view, at in ((left, first), (right, second))]
+        keys = [(view, (ELLIPSIS, integer(at % 3))) for view, at in ((left, first), (right, second))]
         return elementwise.operate(cx, site, Op.MUL, *(indexing.read(cx, site, *key) for key in keys))
 
     parts = (

@@ -112,7 +112,7 @@ def _reader(cx: Context, site: Site, source: Pairs | Value, shape: Shape) -> Cal
     """Gives the number that is broadcast to each place."""
     if not isinstance(source, Pairs | Lazy):
         return lambda at: source
-    index = storage.stretching(cx, site, source.shape, shape, pairs.MISMATCH)
+    index = storage.stretching(cx, site, source.shape, shape, broadcasting.MISMATCH)
 
     def number(part: Expr) -> Scalar:
         is_formula = isinstance(part, Apply | Call | Select)  # Most operations use each part twice.

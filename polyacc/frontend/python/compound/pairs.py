@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from polyacc.frontend.python import views
-from polyacc.frontend.python.arrays import storage
+from polyacc.frontend.python.arrays import broadcasting, storage
 from polyacc.frontend.python.arrays.sizes import Shape
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.conversions import cast, convert
@@ -27,8 +27,6 @@ from polyacc.ir import Apply, Cast, Expr, Load, Type, build, walk
 
 #: The real and the imaginary part.
 Pair = tuple[Expr, Expr]
-
-MISMATCH = "operands could not be broadcast together"
 
 
 def kind_of(value: Value) -> Kind:
@@ -115,7 +113,7 @@ def store(cx: Context, site: Site, real: View, imag: View, value: Value) -> None
     """Like `storage.store`, for a target with these parts."""
     real, imag = storage.steady_view(cx, site, real), storage.steady_view(cx, site, imag)
     given = as_pairs(cx, site, value)
-    index = storage.stretching(cx, site, given.shape, real.shape, MISMATCH)
+    index = storage.stretching(cx, site, given.shape, real.shape, broadcasting.MISMATCH)
     source = Pairs(real.shape, given.type, lambda at: given.element(index(at)))
     own = storage.sample(
         cx, len(real.shape), lambda at: build.add(*(views.place(site, one, at) for one in (real, imag)))

@@ -13,6 +13,7 @@ from polyacc.frontend.python.arrays.sizes import Shape
 from polyacc.frontend.python.compound import complexes
 from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.values import (
+    ELLIPSIS,
     Complex,
     Refusal,
     Site,
@@ -27,8 +28,6 @@ from polyacc.frontend.python.values import (
 )
 from polyacc.frontend.python.variables import leaves, settle
 from polyacc.ir import Type, build
-
-_ELLIPSIS = Static(...)
 
 
 def shape_of(records: Structured) -> Shape:
@@ -89,9 +88,7 @@ def _for_fields(records: Structured, key: Value) -> tuple[Value, ...]:
     spare = records.rank - sum(map(indexing.rank_of, keys))
     if spare < 0:
         raise Refusal(f"too many subscripts for a structured array of {records.rank} dimension(s)")
-    return tuple(
-        one for item in keys for one in ([views.WHOLE_AXIS] * spare if item == _ELLIPSIS else [item])
-    )
+    return tuple(one for item in keys for one in ([views.WHOLE_AXIS] * spare if item == ELLIPSIS else [item]))
 
 
 def _with_more_axes(value: Value, count: int) -> Value:
