@@ -458,9 +458,10 @@ class Builder:
                 partial(sweeps.through_scratch, self): 1,
                 partial(column_passes.column_passes, self): 2,
                 partial(column_passes.repeated_sums, self): 1,
-                partial(complex_nest, self): 3 * is_python,
             }
             body += self.weighted(nests)()
+        if is_python and self.chance(7):
+            body += complex_nest(self)  # last, since the other nests compare the elements that they find
             self.readable = list(self.returned)
         returned = tuple(local.name for local in self.returned)
         idioms = self.between(1, 999) if is_python and self.chance(50) else 0
