@@ -460,9 +460,9 @@ class Builder:
                 partial(column_passes.repeated_sums, self): 1,
             }
             body += self.weighted(nests)()
+            self.readable = list(self.returned)
         if is_python and self.chance(7):
             body += complex_nest(self)  # last, since the other nests compare the elements that they find
-            self.readable = list(self.returned)
         returned = tuple(local.name for local in self.returned)
         idioms = self.between(1, 999) if is_python and self.chance(50) else 0
         families = [array.family for array in self.arrays]
