@@ -35,6 +35,7 @@ class _Writer:
         #: For each array of subscripts, its length and the size that they stay below.
         self.subscripts = {}
         self.counters, self.locals = {}, 0
+        self.has_mask = False
 
     def shape(self, whole=False):
         sizes = self.builder.weighted({"n": 3, "m": 1, "nm": 4, "mn": 1, "nn": 1})
@@ -166,6 +167,7 @@ class _Writer:
                     f"{name} = np.clip({builder.pick([name, '1'])} + {self.value(self.named[name])}, -9, 9)"
                 ]
             case "mask":
+                self.has_mask = True
                 mask, name = f"{self.value(shape)} > 1", f"t{self.locals}"
                 self.locals += 1
                 value = builder.pick(["0", f"-{self.view(shape)}[{name}]"])
@@ -202,7 +204,9 @@ class _Writer:
         sizes = {size: builder.pick([17, _LARGEST_SIZE, 33, 5, 3, 2, 1]) for size in "nm"}
         arrays = {}
         for seed, (name, shape) in enumerate(self.arguments.items()):
-            extents = tuple(1 if builder.chance(2) else sizes[axis.size] for axis in shape)
+            # A slice of one element may be empty, and only NumPy takes an empty mask for any length.
+            may_broadcast = not self.has_mask
+            extents = tuple(1 if may_broadcast and builder.chance(2) else sizes[axis.size] for axis in shape)
             hosts = [
                 other
                 for other, data in arrays.items()
