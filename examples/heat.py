@@ -1,4 +1,4 @@
-"""Heat spreading through a plate, as plain loops. It runs on a GPU if there is one, else on the CPU."""
+"""Heat spreading through a plate, as plain loops. It runs on a GPU if that pays, else on the CPU."""
 
 import numpy as np
 
