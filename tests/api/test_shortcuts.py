@@ -54,7 +54,7 @@ def test_numbers_and_addresses_may_differ_and_nothing_else(warmed, full_courses)
     for other in (line[::2], line[:9], line[:8].astype(">f8"), np.arange(8)):
         function(2.0, other, out)
         assert (out == 2 * other[:8]).all()
-    x.shape = 2, 4
+    x.resize(2, 4, refcheck=False)
     with pytest.raises(polyacc.CompileError):
         function(2.0, x, np.zeros(2))
     out.flags.writeable = False

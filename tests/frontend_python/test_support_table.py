@@ -7,6 +7,7 @@ import inspect
 import itertools
 import math
 import re
+import sys
 from functools import reduce
 from pathlib import Path
 
@@ -44,6 +45,8 @@ def listed():
         for name in re.findall("`([^`]*)`", names):
             if name in OWNERS:
                 prefix = name
+            elif (prefix, name) == ("math.", "fma") and sys.version_info < (3, 13):
+                continue
             elif name != "..." and (prefix or callable(getattr(builtins, name, None))):
                 yield reduce(getattr, name.split("."), OWNERS[prefix]), prefix + name
 

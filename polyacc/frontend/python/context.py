@@ -44,6 +44,10 @@ Bindings = dict[str, Value]
 class PathEnds(Exception):
     """Nothing after the statement that was just emitted can run."""
 
+    def forget_frames(self) -> None:
+        """Caught in a context manager, it forms a cycle with them that keeps the caller's arrays alive."""
+        self.__traceback__ = None
+
 
 @dataclass(frozen=True, slots=True)
 class Edge:
@@ -175,8 +179,8 @@ class Context:
         self.code, self.bindings = code, dict(self.bindings if bindings is None else bindings)
         try:
             yield code
-        except PathEnds:
-            pass
+        except PathEnds as ended:
+            ended.forget_frames()
         finally:
             self.code, self.bindings = outside
 

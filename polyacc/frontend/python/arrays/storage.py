@@ -59,8 +59,8 @@ def _collecting(cx: Context) -> Iterator[list[Stmt]]:
     outside, cx.code = cx.code, []
     try:
         yield cx.code
-    except PathEnds:
-        pass
+    except PathEnds as ended:
+        ended.forget_frames()
     finally:
         cx.code = outside
 
