@@ -44,10 +44,6 @@ Bindings = dict[str, Value]
 class PathEnds(Exception):
     """Nothing after the statement that was just emitted can run."""
 
-    def forget_frames(self) -> None:
-        """Caught in a context manager, it forms a cycle with them that keeps the caller's arrays alive."""
-        self.__traceback__ = None
-
 
 @dataclass(frozen=True, slots=True)
 class Edge:
@@ -172,17 +168,26 @@ class Context:
             self._depth -= 1
 
     @contextmanager
-    def branch(self, bindings: Bindings | None = None) -> Iterator[list[Stmt]]:
-        """Collects the code of a path that may end. The bindings outside it stay as they are."""
-        outside = self.code, self.bindings
-        code: list[Stmt] = []
-        self.code, self.bindings = code, dict(self.bindings if bindings is None else bindings)
+    def collecting(self) -> Iterator[list[Stmt]]:
+        """Collects the code of a path that may end."""
+        outside, self.code = self.code, []
         try:
-            yield code
+            yield self.code
         except PathEnds as ended:
-            ended.forget_frames()
+            # Here it forms a cycle with its frames, which would keep the caller's arrays alive.
+            ended.__traceback__ = None
         finally:
-            self.code, self.bindings = outside
+            self.code = outside
+
+    @contextmanager
+    def branch(self, bindings: Bindings | None = None) -> Iterator[list[Stmt]]:
+        """The same, and the bindings outside the path stay as they are."""
+        outside, self.bindings = self.bindings, dict(self.bindings if bindings is None else bindings)
+        try:
+            with self.collecting() as code:
+                yield code
+        finally:
+            self.bindings = outside
 
     def attempt(self, translate: Callable[[], Value]) -> Value | None:
         """None, with nothing emitted or reported, where any part is refused."""

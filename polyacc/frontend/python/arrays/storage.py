@@ -10,7 +10,7 @@ from dataclasses import replace
 from polyacc.frontend.python import views
 from polyacc.frontend.python.arrays import broadcasting, sizes
 from polyacc.frontend.python.arrays.sizes import ONE, ZERO, Shape
-from polyacc.frontend.python.context import Context, PathEnds
+from polyacc.frontend.python.context import Context
 from polyacc.frontend.python.conversions import cast, convert, stored
 from polyacc.frontend.python.kinds import Kind, promote
 from polyacc.frontend.python.values import (
@@ -55,21 +55,10 @@ def allocate(
 
 
 @contextmanager
-def _collecting(cx: Context) -> Iterator[list[Stmt]]:
-    outside, cx.code = cx.code, []
-    try:
-        yield cx.code
-    except PathEnds as ended:
-        ended.forget_frames()
-    finally:
-        cx.code = outside
-
-
-@contextmanager
 def loops(cx: Context, site: Site, shape: Shape, stem: str = "axis") -> Iterator[Shape]:
     """Puts the code that is emitted meanwhile in a loop for each axis. Gives the counters."""
     counters = [cx.names.variable(f"{stem} {axis}") for axis in range(len(shape))]
-    with _collecting(cx) as code:
+    with cx.collecting() as code:
         yield tuple(counters)
     for counter, extent in zip(counters[::-1], shape[::-1], strict=True):
         code = [For(counter, ZERO, extent, ONE, tuple(code), position=site.position)]
@@ -78,7 +67,7 @@ def loops(cx: Context, site: Site, shape: Shape, stem: str = "axis") -> Iterator
 
 @contextmanager
 def only_if(cx: Context, site: Site, condition: Expr) -> Iterator[None]:
-    with _collecting(cx) as code:
+    with cx.collecting() as code:
         yield
     cx.code.extend(code if condition == build.TRUE else [If(condition, tuple(code), position=site.position)])
 
